@@ -1,0 +1,153 @@
+"""The envelope: `[version, credential, nonce, payload]`, signed when the nonce is empty and sealed otherwise."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from nacl import bindings
+from nacl.exceptions import CryptoError
+
+from hushmatch.protocol import limits, offloading, trading  # noqa: F401  (importing registers their messages)
+from hushmatch.protocol.errors import LocalProtocolError, Violation
+from hushmatch.protocol.identity import Credential, Keys, Revocations, Signer, detach
+from hushmatch.protocol.messages import REGISTRY, Commit, Header, Message
+from hushmatch.protocol.values import MAX_INTEGER, Role, pack, unpack, validate
+
+NONCE_BYTES = 24
+MAX_CREDENTIAL_BYTES = 512
+MAX_PEERS = 200_000
+
+
+@dataclass(slots=True, eq=False)
+class Peer:
+    """Another agent, whose credential has been verified."""
+
+    name: str
+    role: Role
+    owner: str
+    sign_key: bytes
+    credential: bytes
+    shared_key: bytes = field(repr=False)
+
+
+@dataclass(slots=True)
+class Envelope:
+    """An authenticated envelope, opened."""
+
+    sender: Peer
+    session: int
+    serial: int
+    messages: list[Message]
+    raw: bytes = field(repr=False)
+
+
+class Codec:
+    """Writes and reads envelopes for one identity."""
+
+    def __init__(self, keys: Keys, credential: bytes, site_key: bytes) -> None:
+        self.me = Credential.read(credential, site_key)
+        self.signer = Signer(keys.sign_seed)
+        self.credential = credential
+        self.site_key = site_key
+        self.revocations = Revocations(version=0, keys=[])
+        self._revoked: frozenset[bytes] = frozenset()
+        self._box_secret = keys.box_secret
+        self._peers: dict[bytes, Peer] = {}
+
+    def revoke(self, signed: bytes) -> bool:
+        """Take in the site's signed revocations, and say whether they were news."""
+        revocations = Revocations.read(signed, self.site_key)
+        if revocations.version <= self.revocations.version:
+            return False
+        self.revocations, self._revoked = revocations, frozenset(revocations.keys)
+        return True
+
+    def is_revoked(self, peer: Peer) -> bool:
+        return peer.sign_key in self._revoked
+
+    def knows(self, credential: bytes) -> bool:
+        return credential in self._peers
+
+    def peer(self, credential: bytes) -> Peer:
+        """The holder of a credential. Its signature is checked on first sight only."""
+        if (peer := self._peers.get(credential)) is not None:
+            return peer
+        claims = Credential.read(credential, self.site_key)
+        if claims.zone != self.me.zone:
+            raise Violation("zone", f"{claims.name} belongs to zone {claims.zone}")
+        try:
+            shared_key = bindings.crypto_box_beforenm(claims.box_key, self._box_secret)
+        except CryptoError:
+            raise Violation("malformed", f"{claims.name} has an unusable key") from None
+        if len(self._peers) >= MAX_PEERS:
+            self._peers.clear()
+        peer = Peer(claims.name, claims.role, claims.owner, claims.sign_key, credential, shared_key)
+        self._peers[credential] = peer
+        return peer
+
+    def sign(self, message: Message) -> bytes:
+        if not message.signed:
+            raise LocalProtocolError(f"{type(message).__name__} must be sealed")
+        payload = self.signer.attach("message", _body("", 0, 0, [message]))
+        return pack([limits.VERSION, self.credential, b"", payload])
+
+    def seal(self, to: Peer, messages: Sequence[Message], session: int = 0, serial: int = 0) -> bytes:
+        nonce = os.urandom(NONCE_BYTES)
+        payload = bindings.crypto_box_easy_afternm(_body(to.name, session, serial, messages), nonce, to.shared_key)
+        return pack([limits.VERSION, self.credential, nonce, payload])
+
+    def open(self, raw: bytes) -> Envelope:
+        credential, nonce, payload = split(raw)
+        return self.authenticate(self.peer(credential), nonce, payload, raw)
+
+    def authenticate(self, sender: Peer, nonce: bytes, payload: bytes, raw: bytes) -> Envelope:
+        """The costly half of `open`. Nothing is decoded until its author is proved."""
+        if nonce:
+            try:
+                body = bindings.crypto_box_open_easy_afternm(payload, nonce, sender.shared_key)
+            except CryptoError:
+                raise Violation("forged", f"a sealed envelope is not from {sender.name}") from None
+        else:
+            body = detach(sender.sign_key, "message", payload)
+        match unpack(body):
+            case [str(to), int(session), int(serial), list(items)] if items and 0 <= session | serial <= MAX_INTEGER:
+                if to != (self.me.name if nonce else "") or (not nonce and len(items) > 1):
+                    raise Violation("misdirected", f"{sender.name} addressed an envelope wrongly")
+                return Envelope(sender, session, serial, [self._message(sender, not nonce, i) for i in items], raw)
+        raise Violation("malformed", f"{sender.name} sent a body of the wrong shape")
+
+    def _message(self, sender: Peer, signed: bool, item: object) -> Message:
+        match item:
+            case [str(name), dict(fields)] if name in REGISTRY:
+                model = REGISTRY[name]
+                if model.signed != signed or (sender.role, self.me.role) not in model.routes:
+                    raise Violation("forbidden", f"{sender.role} {sender.name} may not send {name} this way")
+                return validate(model, fields)
+        raise Violation("malformed", f"{sender.name} sent an unknown message")
+
+
+def split(raw: bytes) -> tuple[bytes, bytes, bytes]:
+    """The credential, nonce and payload of an envelope. Cheap, and proves nothing."""
+    if len(raw) > limits.MAX_MESSAGE_BYTES:
+        raise Violation("oversized")
+    if raw[:1] != b"\x94":
+        raise Violation("malformed", "not an envelope")
+    match unpack(raw, max_items=4):
+        case [limits.VERSION, bytes(credential), bytes(nonce), bytes(payload)]:
+            if len(credential) <= MAX_CREDENTIAL_BYTES and len(nonce) in (0, NONCE_BYTES):
+                return credential, nonce, payload
+        case [int(version), *_] if version != limits.VERSION:
+            raise Violation("version", f"an envelope of version {version}")
+    raise Violation("malformed", "not an envelope")
+
+
+def read_commit(raw: bytes, sign_key: bytes) -> Header:
+    """The header in a commit's envelope, for anyone who knows the coordinator's key."""
+    match unpack(detach(sign_key, "message", split(raw)[2])):
+        case ["", 0, 0, [["Commit", fields]]]:
+            return validate(Commit, fields).header
+    raise Violation("malformed", "what was passed on as a commit is not one")
+
+
+def _body(to: str, session: int, serial: int, messages: Sequence[Message]) -> bytes:
+    return pack([to, session, serial, [(type(message).__name__, message) for message in messages]])

@@ -1,0 +1,25 @@
+"""Who broke the protocol: they did, or we did."""
+
+
+class HushmatchError(Exception):
+    """The base of every error that hushmatch raises on purpose."""
+
+
+class Violation(HushmatchError):
+    """A peer broke the protocol. `code` is one short word, fit to be a counter's label."""
+
+    def __init__(self, code: str, detail: str = "") -> None:
+        super().__init__(f"{code}: {detail}" if detail else code)
+        self.code = code
+
+
+class LocalProtocolError(HushmatchError):
+    """This program tried a step that the protocol does not allow."""
+
+
+class ForkDetected(HushmatchError):
+    """A coordinator signed two histories. `proof` holds the two signed commits."""
+
+    def __init__(self, message: str, proof: tuple[bytes, bytes]) -> None:
+        super().__init__(message)
+        self.proof = proof

@@ -1,0 +1,33 @@
+"""Every size, rate and period that both ends must agree on. The specification's table is made from this file."""
+
+VERSION = 1  # the protocol version that this release speaks
+MAX_MESSAGE_BYTES = 8 * 2**20  # one MQTT payload
+CHUNK_BYTES = 256 * 2**10  # one piece of a task, result or datum; up to this size it travels inline
+MAX_PAYLOAD_BYTES = 128 * 2**20  # one task, result or datum
+MAX_PARAMS_BYTES = 4096  # a trading task's parameters, as JSON
+MAX_ARRAY_ITEMS = 65536  # any one msgpack array
+MAX_MAP_ITEMS = 2048  # any one msgpack map
+MAX_MESSAGES_PER_S = 5000  # envelopes from one member, sustained; twice as many may come at once
+MAX_CELLS = 256  # cells in a grid of contexts
+MAX_FEATURES = 4  # numbers in a context
+MAX_LABELS = 64  # labels in a table
+MAX_KINDS = 256  # kinds of task in a zone
+MAX_SERVERS = 64  # servers of one supplier
+MAX_SLOTS = 4096  # slots of one server
+MAX_WAITING = 1024  # requests that one device may have waiting at the manager
+MAX_TASKS = 2048  # tasks of one buyer
+MAX_SELLERS = 4096  # sellers in a zone
+MAX_EPSILON_MILLI = 100_000  # the largest ε, in thousandths
+QUANTUM = 1000  # Q: scores and rewards are integers from 0 to Q
+SCORE_SCALE = 1_000_000  # a server's score in a record, when its expected reward is 1
+POINT_STEPS = 1023  # a Laplace label's coordinates are integers from 0 to this
+PRICE_SCALE = 1_000_000  # prices travel in millionths
+HEARTBEAT_S = 0.5  # between heartbeats of a supplier, seller or buyer
+DEVICE_HEARTBEAT_S = 10.0  # between heartbeats of an idle device
+MISSED_HEARTBEATS = 4  # a member silent for this many periods is left out
+RESEND_S = 1.0  # before an unanswered message is sent again
+WAITING_S = 3.0  # how long the manager keeps requests that are not repeated
+LEASE_S = 1.0  # how long a supplier holds a slot for a task that has not arrived
+GRANT_S = 60.0  # how long it will still take that task, if a slot is free
+MAX_DEADLINE_S = 86400.0  # the longest wait for a result or a delivery
+SILENT_POLLS = 5  # unanswered polls, over a working link, before a device tries another supplier

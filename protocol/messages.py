@@ -1,0 +1,217 @@
+"""The messages that both markets share: joining, rounds and large payloads."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from hushmatch.protocol import limits
+from hushmatch.protocol.hashing import digest_of
+from hushmatch.protocol.values import (
+    Count,
+    Hash,
+    Kind,
+    Model,
+    Name,
+    Noised,
+    Percent,
+    Piece,
+    Role,
+    Signature,
+    Size,
+    Text,
+    Token,
+)
+
+REGISTRY: dict[str, type["Message"]] = {}
+
+
+class Message(Model):
+    """A message travels as `[class name, fields]`, only along its `routes`, and either signed or sealed."""
+
+    routes: ClassVar[tuple[tuple[Role, Role], ...]]
+    signed: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        REGISTRY[cls.__name__] = cls
+
+
+Routes = tuple[tuple[Role, Role], ...]
+FROM_VOTERS: Routes = (("supplier", "manager"), ("buyer", "platform"), ("seller", "platform"))
+FROM_MEMBERS: Routes = (("device", "manager"), *FROM_VOTERS)
+TO_VOTERS: Routes = tuple((to, sender) for sender, to in FROM_VOTERS)
+TO_MEMBERS: Routes = tuple((to, sender) for sender, to in FROM_MEMBERS)
+
+
+class Hello(Message):
+    """Asks the coordinator for a session."""
+
+    routes = FROM_MEMBERS
+    signed = True
+    nonce: Token = Field(description="Random; the answer repeats it.")
+    versions: list[Count] = Field(description="The protocol versions that the sender speaks.")
+
+
+class KindTerms(Model):
+    """How outcomes of one kind of task become rewards."""
+
+    max_price: Annotated[Count, Field(ge=1)] = Field(description="The price ceiling, in millionths.")
+    max_latency_ms: Annotated[Count, Field(ge=1)] = Field(description="Where reliability reaches 0.")
+
+
+class Terms(Model):
+    """The manager's rules for its market."""
+
+    bidding: Text = Field(description='The policy that suppliers bid by, or "" when the manager scores.')
+    horizon: Count = Field(description="The number of requests that a bidding policy plans for.")
+    features: Annotated[int, Field(ge=1, le=limits.MAX_FEATURES)] = Field(description="Numbers in a context.")
+    default: KindTerms = Field(description="For kinds not listed in `kinds`.")
+    kinds: dict[Kind, KindTerms] = Field(description="By kind of task.")
+
+    def of(self, kind: str) -> KindTerms:
+        return self.kinds.get(kind, self.default)
+
+
+class Welcome(Message):
+    """Opens a session."""
+
+    routes = TO_MEMBERS
+    nonce: Token = Field(description="From the `Hello`.")
+    version: Count = Field(description="The protocol version chosen.")
+    session: Count = Field(description="Goes in every later envelope to the coordinator.")
+    time_ms: Count = Field(description="The coordinator's wall clock, for diagnosis only. No rule depends on it.")
+    terms: Terms | None = Field(description="From the manager; nil from the platform.")
+
+
+class Notice(Message):
+    """Tells a member that its session or its input needs attention."""
+
+    routes = TO_MEMBERS
+    code: Literal["rejoin", "resend", "superseded", "revoked", "version"] = Field(description="What is wrong.")
+    session: Count = Field(description="The session meant; 0 in answer to a `Hello`.")
+
+
+class Heartbeat(Message):
+    """Says that a member is there, and how much it can take on."""
+
+    routes = FROM_MEMBERS
+    standing: Count = Field(description="The version of its standing input; 0 from a device.")
+    as_of: Count = Field(description="The last committed round that `free` accounts for.")
+    free: dict[Name, Count] = Field(description="Free slots by server, or matches allowed by task id.")
+    view: Count = Field(description="The version of the last `View` it received in this session, or 0.")
+    call: Count = Field(description="The number of the last `Call` it received in this session, or 0.")
+
+
+class Goodbye(Message):
+    """Leaves at once, so that no round waits for the sender."""
+
+    routes = FROM_MEMBERS
+
+
+class View(Message):
+    """What a member must know of the others."""
+
+    routes = TO_MEMBERS
+    version: Count = Field(description="Changes whenever the contents do.")
+    revocations: bytes = Field(description="The site's signed revocations, or empty.")
+    sellers: list[Name] = Field(description="For a buyer, the sellers to rank; otherwise empty.")
+
+
+class Tender(Model):
+    """A request that suppliers are asked to bid for."""
+
+    kind: Kind = Field(description="The kind of task.")
+    psi: Percent = Field(description="The weight of price against reliability.")
+    label: Noised = Field(description="A packed, noised point.")
+
+
+class Call(Message):
+    """Asks every voter for a `Heartbeat` now, before a proposal."""
+
+    routes = TO_VOTERS
+    signed = True
+    number: Count = Field(description="The heartbeat repeats it.")
+    tenders: list[Tender] = Field(description="Under a bidding policy, what to bid for; otherwise empty.")
+
+
+class Header(Model):
+    """A round's record in brief. Its hash stands for the whole record."""
+
+    round: Count = Field(description="Counts committed rounds from 1.")
+    attempt: Count = Field(description="Counts proposals for this round from 1.")
+    previous: Hash = Field(description="The hash of the round before; zeros for the first.")
+    roster: Hash = Field(description="The hash of the standing inputs.")
+    body: Hash = Field(description="The hash of this round's own inputs.")
+    outcome: Hash = Field(description="The Merkle root of the entries, or the hash of the matching.")
+
+    def hash(self) -> bytes:
+        return digest_of("record", self.round, self.attempt, self.previous, self.roster, self.body, self.outcome)
+
+
+class Proposal(Message):
+    """A record for voters to check."""
+
+    routes = TO_VOTERS
+    signed = True
+    header: Header = Field(description="What is acknowledged.")
+    roster: bytes = Field(description="An encoded `OffloadRoster` or `TradeRoster`.")
+    body: bytes = Field(description="An encoded `OffloadBody` or `TradeBody`.")
+    last_commit: bytes = Field(description="The envelope of the previous `Commit`, for those who missed it, or empty.")
+
+
+class Ack(Message):
+    """Agrees to a record."""
+
+    routes = FROM_VOTERS
+    record: Hash = Field(description="The header's hash.")
+    signature: Signature = Field(description='Over `record`, with the purpose "ack".')
+
+
+class Refusal(Message):
+    """Disagrees with a record."""
+
+    routes = FROM_VOTERS
+    record: Hash = Field(description="The header's hash.")
+    reason: Text = Field(description="For the coordinator's log.")
+
+
+class Commit(Message):
+    """Makes a record final. Its envelope holds nothing else, and is passed on whole as proof."""
+
+    routes = TO_MEMBERS
+    signed = True
+    header: Header = Field(description="The record that every voter acknowledged.")
+
+
+BETWEEN_PARTIES: Routes = (("device", "supplier"), ("supplier", "device"))
+
+
+class Fetch(Message):
+    """Asks for pieces of a payload that was too large to travel inline."""
+
+    routes = (*BETWEEN_PARTIES, ("buyer", "seller"))
+    id: Count = Field(description="The request's or the delivery's id.")
+    offsets: Annotated[list[Size], Field(max_length=16)] = Field(description="Multiples of the chunk size.")
+
+
+class Chunk(Message):
+    """One piece of a large payload."""
+
+    routes = (*BETWEEN_PARTIES, ("seller", "buyer"))
+    id: Count = Field(description="From the `Fetch`.")
+    offset: Size = Field(description="Where it starts.")
+    data: Piece = Field(description="A full chunk, or all that is left.")
+
+
+class Inquiry(Message):
+    """Asks a coordinator how its market is doing."""
+
+    routes = (("operator", "manager"), ("operator", "platform"))
+    signed = True
+
+
+class Status(Message):
+    """Answers an `Inquiry`, with released values only."""
+
+    routes = (("manager", "operator"), ("platform", "operator"))
+    json_text: str = Field(description="A JSON object; its keys are not part of the protocol.")

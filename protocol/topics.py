@@ -1,0 +1,58 @@
+"""Topics: PREFIX/ZONE/TO/ROLE/NAME, where ROLE and NAME are the sender's. Brokers' access rules follow from here."""
+
+from dataclasses import dataclass
+
+from hushmatch.protocol.values import Role
+
+PREFIX_PATTERN = r"^[A-Za-z0-9_-]+(/[A-Za-z0-9_-]+)*$"
+
+COORDINATOR: dict[Role, Role] = {"device": "manager", "supplier": "manager", "buyer": "platform", "seller": "platform"}
+"""Whom each member answers to. A coordinator's name is always its role."""
+
+BROADCAST: dict[Role, str] = {"manager": "_offloading", "platform": "_trading"}
+"""Where each coordinator publishes its rounds. No agent's name starts with an underscore."""
+
+VOTERS: frozenset[Role] = frozenset({"supplier", "buyer", "seller"})
+"""The members whose acknowledgements a round waits for."""
+
+HEARS: dict[Role, tuple[Role, ...]] = {
+    "device": ("manager", "supplier"),
+    "supplier": ("manager", "device"),
+    "manager": ("device", "supplier", "operator"),
+    "buyer": ("platform", "seller"),
+    "seller": ("platform", "buyer"),
+    "platform": ("buyer", "seller", "operator"),
+    "operator": ("manager", "platform"),
+}
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The topics of one agent."""
+
+    prefix: str
+    zone: str
+    role: Role
+    name: str
+
+    def to(self, recipient: str) -> str:
+        return f"{self.prefix}/{self.zone}/{recipient}/{self.role}/{self.name}"
+
+    @property
+    def probe(self) -> str:
+        """What an agent publishes here comes back to it, which proves that its link works."""
+        return self.to(self.name)
+
+    @property
+    def subscriptions(self) -> list[str]:
+        base = f"{self.prefix}/{self.zone}"
+        filters = [self.probe, *(f"{base}/{self.name}/{role}/+" for role in HEARS[self.role])]
+        if self.role in VOTERS:
+            coordinator = COORDINATOR[self.role]
+            filters.append(f"{base}/{BROADCAST[coordinator]}/{coordinator}/+")
+        return filters
+
+    @property
+    def publications(self) -> str:
+        """One filter for all that this agent may write: anything under its own role and name."""
+        return self.to("+")
