@@ -1,0 +1,131 @@
+"""Reads an agent's ledger and receipts, whether or not it is running."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from hushmatch.agents.config import AgentConfig, BuyerConfig, DeviceConfig, SupplierConfig
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.host import Host
+from hushmatch.agents.labeller import budget_of
+from hushmatch.agents.ledger import Ledger, Totals
+from hushmatch.agents.store import Store
+from hushmatch.mechanisms.budget import DAY_S
+from hushmatch.protocol.limits import PRICE_SCALE
+from hushmatch.protocol.values import unpack
+
+RECEIPT_COLUMNS = ["time", "round", "payer", "payee", "task", "item", "count", "price", "amount"]
+
+
+@dataclass(frozen=True)
+class Spending:
+    agent: str
+    role: str
+    releases: int
+    epsilon_today: float  # summed over the last 24 hours of the machine's uptime
+    epsilon_lifetime: float
+    epsilon_per_secret: float  # the most that one context, outcome or score has cost
+    unbounded: bool
+    daily_budget: float | None
+    lifetime_budget: float | None
+    next_release_s: float | None
+    meaning: str
+    recent: list[dict[str, Any]]
+
+
+def spending(config: AgentConfig, recent: int = 10) -> Spending:
+    if not isinstance(config, DeviceConfig | SupplierConfig | BuyerConfig):
+        raise ConfigError(f"{config.source}: a {config.role} releases nothing; only devices, suppliers and buyers keep a ledger")
+    totals, today_milli, rows, clock_s = Totals(), 0, [], 0.0
+    with _store_of(config) as store:
+        if store:
+            ledger = Ledger(store, Host())
+            totals, clock_s = ledger.totals, ledger.clock.now_s()
+            today_milli = next(store.query("SELECT total(count * epsilon_milli) FROM releases WHERE clock_s > ?", clock_s - DAY_S))[0]
+            rows = list(store.query("SELECT time, what, count, epsilon_milli, detail FROM releases ORDER BY rowid DESC LIMIT ?", recent))
+        device = config if isinstance(config, DeviceConfig) else None
+        wait_s = budget_of(device, store).wait_s(clock_s) if device else None
+    lifetime = totals.epsilon_milli / 1000
+    each = math.inf if math.isinf(totals.each) else lifetime if device else totals.each
+    return Spending(
+        agent=config.topics().name,
+        role=config.role,
+        releases=totals.releases,
+        epsilon_today=today_milli / 1000,
+        epsilon_lifetime=math.inf if totals.unbounded else lifetime,
+        epsilon_per_secret=each,
+        unbounded=totals.unbounded,
+        daily_budget=device.daily_budget if device else None,
+        lifetime_budget=device.lifetime_cap if device else None,
+        next_release_s=wait_s,
+        meaning=_meaning(config.role, totals, each),
+        recent=[
+            {"time": _iso(time), "what": what, "count": count, "epsilon": milli / 1000, "released": _plain(unpack(detail))}
+            for time, what, count, milli, detail in rows
+        ],
+    )
+
+
+def receipts(config: AgentConfig) -> Iterator[list[object]]:
+    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered."""
+    if config.role not in ("device", "supplier", "buyer", "seller"):
+        raise ConfigError(f"{config.source}: a {config.role} keeps no receipts; the two parties to each trade do")
+    me, pays = config.topics().name, config.role in ("device", "buyer")
+    with _store_of(config) as store:
+        for time, round, party, item, name, count, price in store.query("SELECT * FROM receipts") if store else ():
+            payer, payee = (me, party) if pays else (party, me)
+            yield [_iso(time), round, payer, payee, name, item, count, _money(price), _money(count * price)]
+
+
+@contextlib.contextmanager
+def _store_of(config: AgentConfig) -> Iterator[Store | None]:
+    if not Store.has_existed(config.store):
+        yield None
+        return
+    with contextlib.closing(Store.inspect(config.store)) as store:
+        yield store
+
+
+def _meaning(role: str, totals: Totals, each: float) -> str:
+    if math.isinf(each):
+        return "A policy with no finite ε has been used. An observer who watches for long enough can learn what it hides."
+    if not totals.releases and not totals.unbounded:
+        return "Nothing has been released, so an observer has learned nothing from this agent's noised values."
+
+    def guess(epsilon: float) -> str:
+        chance = 100 / (1 + math.exp(-epsilon))
+        return "almost always" if chance > 99.9 else f"at most {chance:.1f}% of the time"
+
+    if role == "device":
+        return (
+            f"Take any two contexts that were equally likely. From one release, an observer can tell which this device had "
+            f"{guess(totals.each)}. If it had the same context at all {totals.releases:,} of its releases, then {guess(each)}."
+        )
+    secret = "outcome" if role == "supplier" else "score"
+    reuse = (
+        f"This policy reuses every {secret}, so the figure grows without limit as it runs."
+        if totals.unbounded
+        else f"Each {secret} enters one release, so this does not grow with their number."
+    )
+    return (
+        f"An observer who knew all the other {secret}s could tell the best value of one from the worst {guess(each)}. "
+        f"{reuse} Which {'server' if role == 'supplier' else 'seller'} is better on average is not hidden."
+    )
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
+
+
+def _money(millionths: int) -> str:
+    whole, part = divmod(millionths, PRICE_SCALE)
+    return f"{whole}.{part:06}".rstrip("0").rstrip(".")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value.hex() if isinstance(value, bytes) else value

@@ -1,0 +1,93 @@
+"""A site's certificate authority, for TLS between agents and the broker."""
+
+import ipaddress
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+VALID_FROM = datetime(2020, 1, 1, tzinfo=UTC)  # a Raspberry Pi has no clock battery, and may wake up in the past
+AUTHORITY_DAYS = 30 * 365
+CERTIFICATE_DAYS = 2 * 365
+PEM = serialization.Encoding.PEM
+
+
+def new_key() -> tuple[str, str]:
+    """A private key and its public key, as PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return private.decode(), key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def expiry(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
+
+
+def serial(certificate: str) -> int:
+    return x509.load_pem_x509_certificate(certificate.encode()).serial_number
+
+
+class Authority:
+    def __init__(self, key: str, certificate: str) -> None:
+        self.key, self.certificate = key, certificate
+        self._key = _private(key)
+        self._name = x509.load_pem_x509_certificate(certificate.encode()).subject
+
+    @classmethod
+    def create(cls, name: str) -> Self:
+        private, _ = new_key()
+        key = _private(private)
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and CRLs
+        builder = _builder(_named(name), _named(name), key.public_key(), AUTHORITY_DAYS)
+        builder = builder.add_extension(x509.BasicConstraints(True, 0), True).add_extension(usage, True)
+        return cls(private, builder.sign(key, hashes.SHA256()).public_bytes(PEM).decode())
+
+    def issue(self, name: str, public_key: str, days: int = CERTIFICATE_DAYS, hosts: Iterable[str] = ()) -> str:
+        """A client's certificate, or a broker's if `hosts` gives its names and addresses."""
+        key = serialization.load_pem_public_key(public_key.encode())
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise ValueError("the public key must be an elliptic-curve key")
+        names = [_host(host) for host in dict.fromkeys(hosts)]
+        purpose = ExtendedKeyUsageOID.SERVER_AUTH if names else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = (
+            _builder(_named(name), self._name, key, days)
+            .add_extension(x509.BasicConstraints(False, None), True)
+            .add_extension(x509.ExtendedKeyUsage([purpose]), False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
+        )
+        if names:
+            builder = builder.add_extension(x509.SubjectAlternativeName(names), False)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM).decode()
+
+    def revocation_list(self, serials: Iterable[int]) -> str:
+        revoked = [x509.RevokedCertificateBuilder(serial, VALID_FROM).build() for serial in serials]
+        until = datetime.now(UTC) + timedelta(AUTHORITY_DAYS)
+        builder = x509.CertificateRevocationListBuilder(self._name, VALID_FROM, until, [], revoked)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM).decode()
+
+
+def _private(pem: str) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(pem.encode(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def _named(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _builder(subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, days: int) -> x509.CertificateBuilder:
+    until = datetime.now(UTC) + timedelta(days)
+    builder = x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), VALID_FROM, until)
+    return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)
+
+
+def _host(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())

@@ -1,0 +1,56 @@
+"""A link as a plain queue, for tools that talk to a broker without being agents."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from hushmatch.broker.link import Link
+
+MAX_MESSAGES = 100_000
+
+
+class Inbox:
+    def __init__(self, link: Link) -> None:
+        self.publish = link.publish
+        self.messages: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(MAX_MESSAGES)
+        self.up = asyncio.Event()
+        self.problem = "no answer"
+        self.drops = 0  # how often the link has broken
+
+    def on_link_up(self) -> None:
+        self.up.set()
+
+    def on_link_down(self, cause: str) -> None:
+        self.drops += self.up.is_set()
+        self.up.clear()
+        self.problem = cause
+
+    def on_message(self, topic: str, payload: bytes) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            self.messages.put_nowait((topic, payload))
+
+    async def next(self, timeout_s: float) -> tuple[str, bytes] | None:
+        if not self.messages.empty():
+            return self.messages.get_nowait()
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await self.messages.get()
+        except TimeoutError:
+            return None
+
+
+@contextlib.asynccontextmanager
+async def attach(link: Link, subscriptions: Sequence[str], timeout_s: float = 5) -> AsyncIterator[Inbox]:
+    """Connect and subscribe, or raise `ConnectionError` with the cause."""
+    inbox = Inbox(link)
+    running = asyncio.create_task(link.run(subscriptions, inbox))
+    try:
+        try:
+            async with asyncio.timeout(timeout_s):
+                await inbox.up.wait()
+        except TimeoutError:
+            raise ConnectionError(inbox.problem) from None
+        yield inbox
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

@@ -1,0 +1,84 @@
+"""A broker that lives inside one event loop, for tests and simulation."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from paho.mqtt.client import topic_matches_sub
+
+from hushmatch.broker.link import Receiver
+
+Fate = Callable[["MemoryLink", "MemoryLink", str, bytes], Sequence[float]]
+"""Given a sender, a receiver, a topic and a payload: the delay of each copy that arrives."""
+
+
+class MemoryBroker:
+    def __init__(self) -> None:
+        self.fate: Fate = lambda sender, receiver, topic, payload: (0,)
+        self.taps: list[Callable[[str, bytes], None]] = []  # each sees every message, as a subscriber to `#` would
+        self.running = True
+        self._links: dict[MemoryLink, Sequence[str]] = {}
+        self._routes: dict[str, list[MemoryLink]] = {}
+
+    def link(self, name: str = "") -> "MemoryLink":
+        return MemoryLink(self, name)
+
+    def stop(self) -> None:
+        self.running = False
+        for link in self._links:
+            link.broken.set()
+
+    def start(self) -> None:
+        self.running = True
+
+    def subscribe(self, link: "MemoryLink", subscriptions: Sequence[str]) -> None:
+        self._links.pop(link, None)
+        if subscriptions:
+            self._links[link] = subscriptions
+        self._routes.clear()
+
+    def route(self, sender: "MemoryLink", topic: str, payload: bytes) -> None:
+        for tap in self.taps:
+            tap(topic, payload)
+        if (links := self._routes.get(topic)) is None:
+            links = [link for link, filters in self._links.items() if any(topic_matches_sub(f, topic) for f in filters)]
+            self._routes[topic] = links
+        loop = asyncio.get_running_loop()
+        for link in links:
+            for delay_s in self.fate(sender, link, topic, payload):
+                if delay_s:
+                    loop.call_later(delay_s, link.deliver, topic, payload)
+                else:
+                    loop.call_soon(link.deliver, topic, payload)
+
+
+class MemoryLink:
+    RETRY_S = 0.2
+
+    def __init__(self, broker: MemoryBroker, name: str) -> None:
+        self.name = name
+        self.broken = asyncio.Event()
+        self._broker = broker
+        self._receiver: Receiver | None = None
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        if self._receiver and not self.broken.is_set():
+            self._broker.route(self, topic, payload)
+
+    def deliver(self, topic: str, payload: bytes) -> None:
+        if self._receiver and not self.broken.is_set():
+            self._receiver.on_message(topic, payload)
+
+    async def run(self, subscriptions: Sequence[str], receiver: Receiver) -> None:
+        while True:
+            if self._broker.running:
+                self.broken.clear()
+                self._broker.subscribe(self, subscriptions)
+                self._receiver = receiver
+                try:
+                    receiver.on_link_up()
+                    await self.broken.wait()
+                finally:
+                    self._receiver = None
+                    self._broker.subscribe(self, ())
+            receiver.on_link_down("the in-memory broker is stopped")
+            await asyncio.sleep(self.RETRY_S)

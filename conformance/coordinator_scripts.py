@@ -1,0 +1,263 @@
+"""The kit's scripts for managers and platforms. Its puppets are the members here."""
+
+import asyncio
+import os
+
+from hushmatch.agents.task import Task
+from hushmatch.conformance.stage import ANSWER_S, Heard, Puppet, Stage, garbage, require
+from hushmatch.mechanisms.labels import Channel
+from hushmatch.mechanisms.matching import match_market
+from hushmatch.protocol import limits, offloading
+from hushmatch.protocol.hashing import root_from
+from hushmatch.protocol.messages import Ack, Call, Commit, Heartbeat, Hello, Message, Notice, Proposal, View, Welcome
+from hushmatch.protocol.offloading import NO_TABLE, Ask, Assignment, Offer, OffloadBody, OffloadRoster, Requests, Server
+from hushmatch.protocol.rounds import Witness
+from hushmatch.protocol.selection import Fleet
+from hushmatch.protocol.stability import Market
+from hushmatch.protocol.trading import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.values import Released, parse
+
+
+class CoordinatorScript:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.voters: dict[Puppet, Message] = {}
+        self.free: dict[Puppet, dict[str, int]] = {}
+        self.witness = Witness()
+        self._beating: list[Puppet] = []
+        self._call = 0
+        stage.on_heard.append(self._answer_call)
+
+    # For each market to define
+
+    async def market(self) -> None:
+        """Check what precedes a round."""
+
+    def stir(self) -> None:
+        """Give the coordinator work for one round."""
+        raise NotImplementedError
+
+    def check(self, proposal: Proposal) -> list[str]:
+        """Judge a record, and return its voters' names."""
+        raise NotImplementedError
+
+    async def committed(self, mark: int, commit: Commit) -> None:
+        """Check what follows a commit."""
+
+    async def run(self) -> None:
+        await self.sessions(next(iter(self.voters)))
+        beating = asyncio.create_task(self._beat_on())
+        try:
+            await self.market()
+            await self.rounds()
+        finally:
+            beating.cancel()
+
+    def beat(self, puppet: Puppet) -> None:
+        free = self.free.get(puppet, {})
+        puppet.send(Heartbeat(standing=1, as_of=self.witness.round, free=free, view=2**50, call=self._call))
+
+    async def _beat_on(self) -> None:
+        while True:
+            await asyncio.sleep(limits.HEARTBEAT_S)
+            for puppet in self._beating:
+                self.beat(puppet)
+
+    def _answer_call(self, heard: Heard) -> None:
+        if isinstance(heard.message, Call):
+            self._call = heard.message.number
+            for puppet in self._beating:
+                self.beat(puppet)
+
+    async def join(self, puppet: Puppet) -> None:
+        stage, hello = self.stage, Hello(nonce=os.urandom(16), versions=[limits.VERSION, 999])
+        with stage.checking("SES-7", vital=True):
+            mark, until = stage.mark(), stage.loop.time() + stage.patience_s
+            while not stage.since(mark, Welcome) and stage.loop.time() < until and not stage.gone:  # the subject may still be starting
+                puppet.send(hello)
+                await asyncio.sleep(0.1)
+            welcome = await stage.expect(mark, Welcome, "a Welcome", lambda sent: sent.nonce == hello.nonce, to=puppet.name, within_s=0.5)
+            require(welcome.version == limits.VERSION and welcome.session, "it must choose version 1 and a session above 0")
+            require((welcome.terms is None) == (stage.role == "platform"), "a manager sends terms, and a platform does not")
+        puppet.session = welcome.session
+
+    async def seat(self, puppet: Puppet) -> None:
+        await self.join(puppet)
+        puppet.send(self.voters[puppet])
+        self.beat(puppet)
+        self._beating.append(puppet)
+
+    async def sessions(self, puppet: Puppet) -> None:
+        stage, hello = self.stage, Hello(nonce=b"unwelcome", versions=[limits.VERSION])
+        await self.join(puppet)
+        with stage.checking("ENV-3"):
+            mark = stage.mark()
+            stage.impostor(puppet.topics.role, "stranger").send(hello)
+            await stage.forbid(mark, Welcome, "to an agent of another site", lambda sent: sent.nonce == hello.nonce)
+        with stage.checking("SES-7"):
+            puppet.send(Hello(nonce=b"future", versions=[999]))
+            await stage.expect(mark, Notice, "a version notice", lambda sent: sent.code == "version")
+        with stage.checking("SES-8"):
+            session, puppet.session = puppet.session, 2**52
+            self.beat(puppet)
+            puppet.session = session
+            await stage.expect(mark, Notice, "a rejoin notice", lambda sent: (sent.code, sent.session) == ("rejoin", 2**52))
+        with stage.checking("SES-9"):
+            raw = puppet.send(Heartbeat(standing=7, as_of=0, free={}, view=2**50, call=0))
+            await stage.expect(mark, Notice, "a resend notice for an input that it does not hold", lambda sent: sent.code == "resend")
+            mark = stage.mark()
+            puppet.publish(raw, "the same envelope again")
+            await stage.forbid(mark, Notice, "in answer to a replayed envelope", lambda sent: sent.code == "resend")
+        with stage.checking("ENV-2", vital=True):
+            mark, hello = stage.mark(), Hello(nonce=b"forged", versions=[limits.VERSION])
+            for what, raw in garbage(puppet.codec.sign(hello)).items():
+                puppet.publish(raw, what)
+            await stage.forbid(mark, Welcome, "in answer to a forged Hello")
+            puppet.send(hello)
+            await stage.expect(mark, Welcome, "it to keep working")
+
+    def ack(self, puppet: Puppet, proposal: Proposal, signed: bytes | None = None) -> None:
+        record = proposal.header.hash()
+        puppet.send(Ack(record=record, signature=puppet.codec.signer.sign("ack", signed or record)))
+
+    async def proposal(self, mark: int, after_attempt: int = 0, within_s: float = ANSWER_S) -> tuple[Proposal, list[Puppet]]:
+        round = self.witness.round + 1
+        proposal = await self.stage.expect(
+            mark, Proposal, f"a Proposal for round {round}", lambda p: p.header.round >= round and p.header.attempt > after_attempt, within_s=within_s
+        )
+        with self.stage.checking("RND-7", vital=True):
+            require(proposal.header.round == round, f"round {round} comes next")
+            self.witness.check(proposal)
+            names = self.check(proposal)
+        return proposal, [puppet for puppet in self.voters if puppet.name in names]
+
+    async def commit(self, mark: int, proposal: Proposal) -> Commit:
+        commit = await self.stage.expect(mark, Commit, "the Commit", lambda sent: sent.header == proposal.header)
+        self.witness.see(commit.header, self.stage.envelope_of(commit).raw)
+        return commit
+
+    async def rounds(self) -> None:
+        stage, mark = self.stage, self.stage.mark()
+        self.stir()
+        with stage.checking("RND-7", vital=True):
+            proposal, voters = await self.proposal(mark)
+            require(len(voters) == len(self.voters), "it left out a voter that is up")
+        with stage.checking("RND-8", vital=True):
+            for puppet in voters[:-1]:
+                self.ack(puppet, proposal)
+            self.ack(voters[-1], proposal, signed=b"something else")
+            await stage.forbid(mark, Commit, "with one acknowledgement badly signed")
+            self.ack(voters[-1], proposal)
+            commit = await self.commit(mark, proposal)
+        await self.committed(mark, commit)
+        mark = stage.mark()
+        self.stir()
+        with stage.checking("RND-9"):
+            proposal, (*prompt, silent) = await self.proposal(mark)
+            for puppet in prompt:
+                self.ack(puppet, proposal)
+            proposal, voters = await self.proposal(mark, proposal.header.attempt, within_s=5)
+            require(voters == prompt, f"the next attempt must have every voter but {silent.name}")
+            for puppet in prompt:
+                self.ack(puppet, proposal)
+            await self.commit(mark, proposal)
+
+
+class ManagerScript(CoordinatorScript):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        for number in range(2):
+            supplier = stage.puppet("supplier", f"kit-supplier-{number}")
+            self.voters[supplier], self.free[supplier] = Offer(version=1, servers=[Server(name="main", kinds=["echo"])]), {"main": 2}
+        self.device = stage.puppet("device", "kit-device")
+        self.ask = Ask(kind="echo", psi=50, table=NO_TABLE, label=Released(0), fresh=False, avoid=[], ids=[])
+
+    async def market(self) -> None:
+        stage, device = self.stage, self.device
+        for supplier in self.voters:
+            await self.seat(supplier)
+        await self.join(device)
+        mark = stage.mark()
+        with stage.checking("MAN-3"):
+            device.send(Requests(asks=[self.ask.model_copy(update={"kind": "no such kind", "ids": [1]})], replace=False))
+            await stage.expect(mark, offloading.Waiting, "Waiting, for an unknown kind", lambda sent: sent.reason == "unknown_kind", to=device.name)
+        with stage.checking("MAN-1"):
+            device.send(offloading.TableRequest(kind="echo", epsilon=500, psi=50))
+            table = await stage.expect(mark, offloading.Table, "a Table", to=device.name)
+            require(table.shape == [16, 16] and table.kind == "echo" and table.id, "it is not for this kind and the site's grid")
+            Channel.check(table.weights, table.shape, 500)
+            self.ask.table = table.id
+        with stage.checking("MAN-4"):
+            zero = Released(0)
+            block = offloading.Block(kind="echo", server="main", table=NO_TABLE, label=zero, count=9, epsilon=1000, price=zero, reliability=zero)
+            for _ in range(2):
+                mark = stage.mark()
+                next(iter(self.voters)).send(offloading.Report(id=b"report", blocks=[block]))
+                await stage.expect(mark, offloading.Filed, "Filed", lambda sent: sent.id == b"report")
+
+    def stir(self) -> None:
+        for supplier in self.voters:
+            self.beat(supplier)
+        self.ask.ids = [10 * self.witness.round + n for n in range(2, 5)]
+        self.device.send(Requests(asks=[self.ask], replace=True))
+
+    def check(self, proposal: Proposal) -> list[str]:
+        roster, body = parse(OffloadRoster, proposal.roster), parse(OffloadBody, proposal.body)
+        offers = {puppet.name: vars(offer)["servers"] for puppet, offer in self.voters.items()}
+        require(all(offers.get(o.supplier) == o.servers for o in roster.offers) and set(body.free) == {2}, "it alters an offer")
+        ids = [id for entry in Fleet(roster).check(proposal.header, body) for id in entry.ids]
+        require(sorted(ids) == self.ask.ids[: sum(body.free)], "it does not serve the requests that there are slots for")
+        return [offer.supplier for offer in roster.offers]
+
+    async def committed(self, mark: int, commit: Commit) -> None:
+        with self.stage.checking("MAN-2"):
+            given = await self.stage.expect(mark, Assignment, "an Assignment", to=self.device.name)
+            require(given.commit == self.witness.last_commit, "it does not hold the commit's envelope")
+            require(sorted(id for entry in given.entries for id in entry.ids) == self.ask.ids, "it does not hold all the device's entries")
+            roots = [root_from(entry.leaf(), proof) for entry, proof in zip(given.entries, given.proofs, strict=False)]
+            require(roots == [commit.header.outcome] * len(given.entries), "a proof does not lead to the header's outcome")
+            require({puppet.codec.credential for puppet in self.voters} <= set(given.suppliers), "a supplier's credential is missing")
+
+
+class PlatformScript(CoordinatorScript):
+    """Two tasks and two sellers with two stable matchings, so that only the task-optimal one passes."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.buyer = stage.puppet("buyer", "kit-buyer")
+        sellers = [stage.puppet("seller", f"kit-seller-{number}") for number in range(2)]
+        self.demand = Demand(version=1, tasks=[Task("a").listing, Task("b").listing], sellers=[s.name for s in sellers], rankings=[[0, 1], [1, 0]])
+        self.preferences = {
+            seller.name: Preferences(version=1, salt=os.urandom(32), tasks=tasks, min_price=0, capacity=1)
+            for seller, tasks in zip(sellers, (["b", "a"], ["a", "b"]), strict=True)
+        }
+        self.voters = {self.buyer: self.demand} | {seller: self.preferences[seller.name] for seller in sellers}
+
+    async def market(self) -> None:
+        mark = self.stage.mark()
+        for puppet in self.voters:
+            await self.seat(puppet)
+        with self.stage.checking("PLT-1"):
+            await self.stage.expect(mark, View, "a View of both sellers", lambda view: sorted(view.sellers) == self.demand.sellers, to=self.buyer.name)
+
+    def stir(self) -> None:
+        self.free[self.buyer] = {task.id: 1 for task in self.demand.tasks}
+        self.beat(self.buyer)
+
+    async def commit(self, mark: int, proposal: Proposal) -> Commit:
+        self.free.clear()
+        return await super().commit(mark, proposal)
+
+    def check(self, proposal: Proposal) -> list[str]:
+        market, body = Market(roster := parse(TradeRoster, proposal.roster)), parse(TradeBody, proposal.body)
+        market.check_shape(proposal.header, body)
+        require([buyer.tasks for buyer in roster.buyers] == [self.demand.tasks] and body.rankings == [self.demand.commitment()], "it alters the demand")
+        preferences = [self.preferences[name] for name in roster.sellers if name in self.preferences]
+        require([p.commitment() for p in preferences] == roster.commitments and body.wants == [1, 1], "it alters a commitment or what tasks want")
+        choices = market.choices(self.demand)
+        require(body.matches == match_market(market, choices, body.wants, preferences), "it is not the stable matching that is best for the tasks")
+        for task, ranking in enumerate(choices):
+            market.check_task(body, task, ranking)
+        for seller, own in enumerate(preferences):
+            market.check_seller(body, seller, own)
+        return [self.buyer.name, *roster.sellers]

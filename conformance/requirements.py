@@ -1,0 +1,128 @@
+"""Every requirement of the protocol. The specification's tables and the kit's reports are both made from this list."""
+
+from dataclasses import dataclass
+
+VOTERS = ("supplier", "buyer", "seller")
+MEMBERS = ("device", *VOTERS)
+COORDINATORS = ("manager", "platform")
+AGENTS = (*MEMBERS, *COORDINATORS)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    id: str
+    roles: tuple[str, ...]
+    text: str
+    on_the_wire: bool = True  # whether the kit can judge it
+
+
+def _each(roles: tuple[str, ...], on_the_wire: bool = True, **texts: str) -> list[Requirement]:
+    return [Requirement(id.replace("_", "-"), roles, text, on_the_wire) for id, text in texts.items()]
+
+
+_ALL = [
+    *_each(
+        AGENTS,
+        ENV_1="Publish only valid envelopes, with your own credential, on your own topics, along each message's routes.",
+        ENV_2="Drop malformed, oversized and forged envelopes, and keep working.",
+        ENV_3="Drop envelopes whose credential your site did not sign.",
+    ),
+    *_each(
+        AGENTS,
+        False,
+        ENV_4="Drop envelopes from revoked keys, and keep the newest revocations across restarts.",
+        ENV_5="Store whatever a message commits you to before you send it.",
+        ENV_6="Reconnect and subscribe again whenever the link breaks.",
+    ),
+    *_each(
+        MEMBERS,
+        SES_1="Send `Hello` at least every 2 s until you are welcomed.",
+        SES_2="Ignore a `Welcome` that does not repeat your nonce.",
+        SES_3="Put your session, and a serial number higher than the last, in every sealed envelope to your coordinator.",
+        SES_4="On a `rejoin` notice for your session, say `Hello` again.",
+    ),
+    *_each(
+        VOTERS,
+        SES_5="Send your standing input on joining and on a `resend` notice.",
+        SES_6="Send a `Heartbeat` at least every 2 s, and answer a `Call` with one that repeats its number.",
+    ),
+    *_each(
+        COORDINATORS,
+        SES_7="Answer `Hello` with `Welcome`, or with a `version` notice if you share no version.",
+        SES_8="Answer an envelope of a session that you did not open with a `rejoin` notice.",
+        SES_9="Drop an envelope whose serial number is not higher than the last of its session.",
+    ),
+    *_each(MEMBERS, False, SES_10="Stop on a `revoked` notice, and on a `superseded` or `version` notice for your session."),
+    *_each(
+        VOTERS,
+        RND_1="Acknowledge a right proposal, with a valid signature, and again if it comes again.",
+        RND_2="Never acknowledge a proposal whose roster or body does not match its header.",
+        RND_3="Never acknowledge a proposal that alters your own input.",
+        RND_4="Never acknowledge a proposal whose outcome fails your check.",
+        RND_5="Act only on a record that you acknowledged and whose commit you have verified.",
+    ),
+    *_each(MEMBERS, RND_6="On seeing two commits that cannot belong to one history, keep both and stop."),
+    *_each(
+        COORDINATORS,
+        RND_7="Propose records that hold the inputs as they were sent, have the right outcome, and extend the chain.",
+        RND_8="Commit a record when every voter has validly acknowledged it, and not before.",
+        RND_9="Leave a voter that misses the deadline out of the next attempt.",
+    ),
+    *_each(COORDINATORS, False, RND_10="Never sign two commits for one round, whatever crashes."),
+    *_each(
+        ("device",),
+        DEV_1="Use no table that is too sharp for your ε, has unequal rows, or is for another grid.",
+        DEV_2="Draw each fresh label with the probabilities that the table gives your cell.",
+        DEV_3="Repeat unanswered requests at least every 2 s, under the same label, and no longer as fresh.",
+        DEV_4="Send no task unless its entry's proof leads to a commit that the manager signed.",
+        DEV_5="Send a granted task to its supplier, citing the commit, and confirm its result with `Done`.",
+        DEV_6="Poll a supplier that has not answered, and ask for another only after five silent polls over a working link.",
+    ),
+    *_each(
+        ("device",),
+        False,
+        DEV_7="Store each release and its charge before sending it, and release on a schedule that ignores the context.",
+        DEV_8="List a request in `learn` only if it drew its own label, and for one supplier only.",
+        DEV_9="Accept or decline on released values only.",
+    ),
+    *_each(
+        ("supplier",),
+        SUP_1="Run a granted task and return its result.",
+        SUP_2="Run a task once, and repeat the same result, however often it is sent or polled.",
+        SUP_3="Fetch a large task in chunks, and serve a large result in chunks.",
+        SUP_4="Release blocks after their epoch ends, and repeat a `Report` unchanged until it is filed.",
+    ),
+    *_each(("supplier",), False, SUP_5="Put each outcome in one block, and add discrete Laplace noise of scale 2Q/ε to each sum."),
+    *_each(
+        ("manager",),
+        MAN_1="Answer a `TableRequest` with a table that passes the device's check.",
+        MAN_2="After a commit, send each device its entries, with proofs and its suppliers' credentials.",
+        MAN_3="Answer requests that no server can take with `Waiting` and the reason.",
+        MAN_4="Answer every `Report` with `Filed`, a repeated one too.",
+    ),
+    *_each(
+        ("seller",),
+        SEL_1="After a commit, deliver the data for each match to its buyer.",
+        SEL_2="Repeat a delivery unchanged, at first within 3 s, until a `Receipt` answers it.",
+    ),
+    *_each(
+        ("buyer",),
+        BUY_1="Rank the sellers of the latest `View`.",
+        BUY_2="Answer a delivery for a committed match with a `Receipt`, and a repeated one in the same way.",
+        BUY_3="Allow no match that would take a task past its spending cap.",
+    ),
+    *_each(("buyer",), False, BUY_4="Let scores affect what you send only through noised sums of disjoint blocks."),
+    *_each(("platform",), PLT_1="Send each buyer a `View` of the sellers whenever it changes."),
+    *_each(
+        ("broker",),
+        BRK_1="Accept MQTT 3.1.1 clients, and deliver to subscriptions with `+` wildcards at QoS 0.",
+        BRK_2="Keep one publisher's messages to one subscriber in order.",
+        BRK_3="Deliver payloads of every size up to a full chunk in its envelope, unchanged.",
+        BRK_4="Deliver a burst of 1,000 small messages, and a window of full chunks, with none lost.",
+        BRK_5="Let a client connect again and subscribe again.",
+        BRK_6="Deliver a message within 250 ms at the median, so that rounds meet their deadline.",
+        BRK_7="Let no stranger in, and let no agent read or write beyond its own topics.",
+    ),
+]
+
+REQUIREMENTS = {r.id: r for r in sorted(_ALL, key=lambda r: ([x.id[:3] for x in _ALL].index(r.id[:3]), int(r.id[4:])))}

@@ -1,0 +1,151 @@
+"""Test vectors. Every key and nonce is fixed, so they are the same on every run. None of these keys is secret."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+from hushmatch.conformance.asyncapi import MESSAGES, schemas
+from hushmatch.mechanisms.labels import ratio_bound
+from hushmatch.mechanisms.matching import match_market
+from hushmatch.protocol.envelope import Codec
+from hushmatch.protocol.hashing import NOTHING, digest
+from hushmatch.protocol.identity import Credential, Keys, Signer
+from hushmatch.protocol.messages import Header, Message
+from hushmatch.protocol.offloading import Ask, Offered, OffloadBody, OffloadRoster, Scored, Server
+from hushmatch.protocol.selection import Fleet, tree_of
+from hushmatch.protocol.stability import Market, courted
+from hushmatch.protocol.topics import HEARS
+from hushmatch.protocol.trading import Demand, Listing, Preferences, Published, TradeBody, TradeRoster
+from hushmatch.protocol.values import Model, Released, Role, pack
+
+NOTE = 'Bytes are written as {"hex": ...}. Each agent is named for its role, in the zone main. No key here is secret.'
+SITE = Signer(sha256(b"site").digest())
+
+
+def keys_of(role: Role) -> Keys:
+    return Keys(sha256(f"sign {role}".encode()).digest(), sha256(f"box {role}".encode()).digest())
+
+
+def codec_of(role: Role, site: Signer = SITE) -> Codec:
+    keys = keys_of(role)
+    claims = Credential(zone="main", name=role, role=role, owner=role, sign_key=keys.sign_key, box_key=keys.box_key)
+    return Codec(keys, claims.issue(site), site.public, nonces=lambda size: bytes(range(size)))
+
+
+def all_vectors() -> Any:
+    agents = {role: vars(keys_of(role)) | {"credential": codec_of(role).credential} for role in HEARS}
+    vectors = {"format": 1, "note": NOTE, "site_key": SITE.public, "agents": agents, "messages": list(_messages())}
+    return _plain(vectors | {"tables": _tables(), "selections": _selections(), "matchings": _matchings()})
+
+
+def _example(schema: dict[str, Any], known: dict[str, Any]) -> Any:
+    """A small value that fits a schema."""
+    if "$ref" in schema:
+        return _example(known[schema["$ref"].rpartition("/")[2]], known)
+    if "anyOf" in schema or "enum" in schema:
+        return schema["enum"][0] if "enum" in schema else _example(schema["anyOf"][0], known)
+    if schema["type"] == "object" and "properties" not in schema:
+        [value] = schema["patternProperties"].values() if "patternProperties" in schema else [schema["additionalProperties"]]
+        return {"example": _example(value, known)}
+    if schema["type"] == "object":
+        return {name: _example(field, known) for name, field in schema["properties"].items()}
+    if schema["type"] == "array":
+        return [_example(schema["items"], known)]
+    if schema.get("format") == "binary":
+        return bytes(range(schema.get("minLength", 3)))
+    return {"string": "example", "integer": 3, "boolean": True}[schema["type"]]
+
+
+def _messages() -> Iterator[dict[str, Any]]:
+    known = schemas()
+    for name, model in MESSAGES.items():
+        (sender, receiver), fields = model.routes[0], _example(known[name], known)
+        wrong_sender = next(role for role in HEARS if (role, receiver) not in model.routes)
+        valid = _envelope(codec_of(sender), receiver, model.model_construct(**fields))
+        cases = {
+            "one bit is flipped": valid[:-1] + bytes([valid[-1] ^ 1]),
+            "another site signed the credential": _envelope(codec_of(sender, Signer(NOTHING)), receiver, model.model_construct(**fields)),
+            f"a {wrong_sender} may not send it here": _envelope(codec_of(wrong_sender), receiver, model.model_construct(**fields)),
+        }
+        for first in list(fields)[:1]:
+            rest = {key: value for key, value in fields.items() if key != first}
+            cases[f"{first} is missing"] = _envelope(codec_of(sender), receiver, model.model_construct(**rest))
+            cases[f"{first} is a float"] = _envelope(codec_of(sender), receiver, model.model_construct(**rest, **{first: 0.5}))
+        yield {"type": name, "from": sender, "to": receiver, "valid": True, "fields": fields, "envelope": valid}
+        yield from ({"type": name, "to": receiver, "valid": False, "why": why, "envelope": raw} for why, raw in cases.items())
+
+
+def _envelope(codec: Codec, receiver: Role, message: Message) -> bytes:
+    if message.signed:
+        return codec.sign(message)
+    return codec.seal(codec_of(codec.me.role).peer(codec_of(receiver).credential), [message], 7, 1)
+
+
+def _tables() -> list[dict[str, Any]]:
+    bound, low = ratio_bound(1000), 10**6
+    high = bound * low >> 32
+    cases = [
+        (True, "an ordinary table", [[5, 2], [2, 5]]),
+        (True, "a label that is never drawn", [[1, 0], [1, 0]]),
+        (True, "as sharp as ε allows", [[high, low], [low, high]]),
+        (False, "one unit too sharp", [[high + 1, low], [low, high + 1]]),
+        (False, "a label that only one cell can draw", [[9, 1], [10, 0]]),
+        (False, "the rows have different totals", [[2, 2], [2, 3]]),
+        (False, "a row is missing", [[1, 1]]),
+        (False, "every weight is 0", [[0], [0]]),
+    ]
+    return [{"valid": valid, "why": why, "epsilon": 1000, "bound": bound, "shape": [2], "weights": rows} for valid, why, rows in cases]
+
+
+def _record(roster: Model, body: Model, outcome: bytes) -> dict[str, Any]:
+    header = Header(round=1, attempt=1, previous=NOTHING, roster=digest("roster", pack(roster)), body=digest("body", pack(body)), outcome=outcome)
+    return {"header": header, "record": header.hash(), "roster": pack(roster), "body": pack(body), "decoded": {"roster": roster, "body": body}}
+
+
+def _selections() -> list[dict[str, Any]]:
+    offers = [Offered(supplier=name, owner=name, servers=[Server(name="main", kinds=["echo"])]) for name in ("a", "b", "c")]
+    fleet, free = Fleet(OffloadRoster(offers=offers)), [2, 1, 5]
+
+    def request(device: str, ids: list[int], avoid: list[str], scores: list[int | None]) -> Scored:
+        ask = Ask(kind="echo", psi=50, table=b"table", label=Released(1), fresh=True, avoid=avoid, ids=ids)
+        return Scored(device=device, ask=ask, scores=scores)
+
+    requests = [request("d1", [1, 2], [], [500, 900, 500]), request("d2", [2**40, 4], ["c"], [100, None, 800])]
+    body = OffloadBody(free=list(free), requests=requests, epochs={"echo": 0}, left_out=[])
+    entries = [entry for scored in requests for entry in fleet.serve(scored, free)]
+    tree = tree_of(entries)
+    right = {"entries": entries, "leaves": [e.leaf() for e in entries], "proofs": [tree.proof(n) for n in range(len(entries))]}
+    return [
+        {"valid": True, "why": "a full server, a tie and an avoided supplier", **_record(fleet.roster, body, tree.root), **right},
+        {"valid": False, "why": "an entry is dropped", **_record(fleet.roster, body, tree_of(entries[1:]).root)},
+    ]
+
+
+def _matchings() -> list[dict[str, Any]]:
+    tasks = [Listing(id=name, name=name, params="{}", price=10**6, sellers=1, deliver_ms=30_000) for name in ("air", "noise", "light")]
+    demand = Demand(version=1, tasks=tasks, sellers=["s0", "s1"], rankings=[[0, 1], [0, 1], [1]])
+    lists = (["noise", "air"], ["air", "light"])
+    preferences = [Preferences(version=1, salt=bytes([n]) * 32, tasks=names, min_price=0, capacity=1) for n, names in enumerate(lists)]
+    buyer = Published(buyer="buyer", credential=codec_of("buyer").credential, tasks=tasks)
+    market = Market(TradeRoster(buyers=[buyer], sellers=demand.sellers, commitments=[p.commitment() for p in preferences]))
+    choices, wants = market.choices(demand), [1, 1, 1]
+
+    def case(why: str, matches: list[list[int]], refused_by: list[str]) -> dict[str, Any]:
+        suitors = market.suitors(map(courted, choices, matches, wants))
+        body = TradeBody(rankings=[demand.commitment()], wants=wants, matches=matches, suitors=suitors, left_out=[])
+        inputs = {"demand": demand, "preferences": preferences}
+        return {"valid": not refused_by, "why": why, "refused_by": refused_by, **inputs, **_record(market.roster, body, body.outcome())}
+
+    return [
+        case("the stable matching", match_market(market, choices, wants, preferences), []),
+        case("s0 and noise would rather have each other", [[0], [], [1]], ["s0"]),
+        case("s1 does not accept noise", [[0], [1], []], ["s0", "s1"]),
+    ]
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    if isinstance(value, Model | dict):
+        return {key: _plain(item) for key, item in dict(value).items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,187 @@
+"""The `default` offloading policy: Gaussian beliefs over reward surfaces, and Thompson sampling from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushmatch.mechanisms.channel_design import Array
+from hushmatch.mechanisms.density import Density
+from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadPolicy, OffloadSetting
+from hushmatch.mechanisms.spectrum import Cosines
+from hushmatch.mechanisms.tune import T
+
+MAX_BLOCKS = int(T("blocks", 96))  # kept for each server
+DRAWS = 8
+MEMORY_REQUESTS = T("memory", 150_000)  # a block's weight falls by e over this many requests
+SURPRISE = T("surprise", 8.0)  # the evidence, in nats, at which a server is taken to have changed
+CONTEXT_FREE_GAP = 0.05  # how far a server's context-free rewards may lie from its mean over contexts
+
+# The columns of `History.facts`.
+COUNT, PRICE, RELIABILITY, NOISE, WHEN, DOUBT, CONTEXT_FREE = range(7)
+
+
+@dataclass
+class History:
+    """One server's recent blocks, oldest first."""
+
+    likelihoods: NDArray[np.float32]
+    facts: Array
+    unjudged: int = 0  # how many of the last blocks have yet to be compared with the belief before them
+    surprise: float = 0.0
+
+
+@dataclass
+class Prior:
+    """What servers have in common under one ψ, learned from all of them."""
+
+    mean: Array  # by wave
+    variances: Array
+
+
+@dataclass
+class Fit:
+    """One server's blocks as noisy linear observations of its surface's waves."""
+
+    design: Array
+    residuals: Array
+    noise: Array
+    inverse: Array
+
+
+class PublishedChannel(OffloadPolicy):
+    """Each block observes one server's surface, averaged with the weights P(cell | label).
+
+    The belief is worked out afresh from the kept blocks in every epoch. So old blocks gain from each better estimate
+    of where devices are and of how smooth surfaces are, and forgetting is only a matter of doubting them.
+    """
+
+    def __init__(self, setting: OffloadSetting) -> None:
+        super().__init__(setting)
+        self._cosines = Cosines(setting.shape)
+        self._basis = self._cosines.basis.astype(np.float32)
+        self._first_variances = self._cosines.variances(T("level", 0.12), T("var", 0.15), T("corner", 2.0), T("power", 2.0))
+        self._density = Density(self._cosines)
+        self._histories: dict[str, History] = {}
+        self._priors: dict[float, Prior] = {}
+        self._requests = 0
+        self._changed_at = 0
+
+    def epoch_requests(self, requests: int) -> int:
+        return min(int(T("emax", 1500)), max(int(T("emin", 50)), int((requests - self._changed_at) / T("ediv", 10))))
+
+    def learn(self, evidence: Sequence[Evidence], arrivals: Sequence[Arrivals], requests: int) -> None:
+        self._requests = requests
+        self._density.learn(arrivals)
+        cells = len(self._basis)
+        for block in evidence:
+            history = self._histories.setdefault(block.server, History(np.zeros((0, cells), np.float32), np.zeros((0, 7))))
+            likelihood = np.ones(cells) if block.likelihood is None else block.likelihood
+            facts = [block.count, block.price, block.reliability, block.noise_variance, requests, 0, block.likelihood is None]
+            history.likelihoods = np.concatenate([history.likelihoods[1 - MAX_BLOCKS :], [likelihood]], dtype=np.float32)
+            history.facts = np.concatenate([history.facts[1 - MAX_BLOCKS :], np.array([facts])])
+            history.unjudged = min(history.unjudged + 1, len(history.facts))
+
+    def forecast(self, servers: Sequence[str], psi: float) -> Forecast:
+        if psi not in self._priors:
+            self._priors[psi] = Prior(0.5 * np.eye(len(self._basis))[0], self._first_variances.copy())
+        prior = self._priors[psi]
+        known = [server for server in servers if server in self._histories]
+        fits = {server: self._fit(self._histories[server], prior, psi) for server in known}
+        for server in self._changed(fits):
+            fits[server] = self._fit(self._histories[server], prior, psi)
+
+        rng = self.setting.rng
+        boldness = T("bold", 0.6) * ((self._requests - self._changed_at + 1000) / 20000) ** (1 - T("slope", 1)) * np.exp((T("tail", 1.3) - 1) * rng.standard_normal((len(servers), DRAWS, 1)))
+        wander = np.sqrt(prior.variances) / (1 + (self._cosines.frequency / T("wander", 5)) ** 2)
+        waves = rng.standard_normal((len(servers), DRAWS, len(wander))) * wander * boldness
+        for index, server in enumerate(servers):
+            if fit := fits.get(server):
+                # Matheron's rule: correct a draw from the prior by what it fails to explain.
+                errors = rng.standard_normal((DRAWS, len(fit.noise))) * np.sqrt(fit.noise) * boldness[index]
+                unexplained = fit.residuals - waves[index] @ fit.design.T - errors
+                waves[index] += unexplained @ fit.inverse @ fit.design * prior.variances
+                spread = prior.variances[0] - prior.variances[0] ** 2 * (fit.design[:, 0] @ fit.inverse @ fit.design[:, 0])
+                waves[index, :, 0] += (T("opt", 1.2) - 1) * max(spread, 0) ** 0.5
+        rewards = ((waves + prior.mean).astype(np.float32) @ self._basis.T).astype(np.float64).swapaxes(0, 1)
+        self._relearn(prior, list(fits.values()))
+        patterns = rng.standard_normal((4, len(wander))) * wander @ self._cosines.basis.T
+        return Forecast(rewards, self._density.cells, patterns - (patterns @ self._density.cells)[:, None])
+
+    def _fit(self, history: History, prior: Prior, psi: float) -> Fit:
+        facts = history.facts
+        weights = history.likelihoods * self._density.cells.astype(np.float32)
+        design = (weights @ self._basis).astype(np.float64)
+        design /= np.maximum(design[:, :1], 1e-30)
+        typical = np.clip(facts[:, COUNT] @ facts[:, [PRICE, RELIABILITY]] / facts[:, COUNT].sum(), 0.1, 0.9)
+        mix = np.array([psi, 1 - psi])
+        noise = mix**2 @ (typical * (1 - typical)) / facts[:, COUNT] + mix @ mix * facts[:, NOISE] + T("misfit", 1e-5)
+        noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / T("memory", 150000), 20)) + facts[:, DOUBT]
+        covariance = design * prior.variances @ design.T + np.diag(noise)
+        covariance += CONTEXT_FREE_GAP**2 * np.outer(facts[:, CONTEXT_FREE], facts[:, CONTEXT_FREE])
+        residuals = facts[:, [PRICE, RELIABILITY]] @ mix - design @ prior.mean
+        return Fit(design, residuals, noise, np.linalg.inv(covariance))
+
+    def _changed(self, fits: dict[str, Fit]) -> list[str]:
+        """Find the servers whose latest blocks contradict their earlier ones, and forget the earlier ones."""
+        judged = {}
+        for server, fit in fits.items():
+            history = self._histories[server]
+            if new := history.unjudged:
+                pull = fit.inverse[-new:] @ fit.residuals
+                misfit = float(pull @ np.linalg.solve(fit.inverse[-new:, -new:], pull))
+                history.surprise = max(0.0, history.surprise + (misfit - T("slack", 3) * new) / 2)
+                judged[server], history.unjudged = new, 0
+        changed = [server for server in judged if self._histories[server].surprise > SURPRISE]
+        shaken = [server for server in judged if self._histories[server].surprise > SURPRISE / 3]
+        if changed and len(shaken) >= max(2, len(judged) / 3):  # a common cause, which may have moved idle servers too
+            changed, self._changed_at = list(fits), self._requests - int(T("restart", 3000))
+        for server in changed:
+            history, new = self._histories[server], judged.get(server, 0)
+            keep = slice(-new - 1, None)
+            history.likelihoods, history.facts, history.surprise = history.likelihoods[keep], history.facts[keep], 0.0
+            history.facts[: len(history.facts) - new, DOUBT] = 0.1
+        return changed
+
+    def _relearn(self, prior: Prior, fits: Sequence[Fit]) -> None:
+        """One step of MacKay's update for each band's variance, and one of EM for the mean that servers share."""
+        if not fits:
+            return
+        pulls = np.array([fit.residuals @ fit.inverse @ fit.design for fit in fits])
+        information = sum(((fit.inverse @ fit.design) * fit.design).sum(axis=0) for fit in fits)
+        used = self._cosines.by_band(prior.variances * information)
+        found = self._cosines.by_band((prior.variances**2 * pulls**2).sum(axis=0) / self._first_variances)
+        target = self._first_variances * (found + T("hyper", 2)) / (used + T("hyper", 2))
+        prior.variances = np.sqrt(prior.variances * target)
+        shared = np.where(self._cosines.band == 0, 0.1, T("shared", 0.2) * prior.variances + 1e-12)
+        offset = prior.mean - 0.5 * (self._cosines.band == 0)
+        prior.mean += T("mstep", 0.125) * (pulls.sum(axis=0) - offset / shared) / (len(fits) / prior.variances + 1 / shared) * 4
+
+    def state(self) -> object:
+        density = self._density
+        return {
+            "requests": [self._requests, self._changed_at],
+            "density": [density.coefficients.tolist(), density.likelihoods.tobytes(), density.counts.tolist()],
+            "priors": [[psi, prior.mean.tolist(), prior.variances.tolist()] for psi, prior in self._priors.items()],
+            "servers": [
+                [server, history.likelihoods.tobytes(), history.facts.tolist(), history.unjudged, history.surprise]
+                for server, history in self._histories.items()
+            ],
+        }
+
+    def restore(self, state: Any) -> None:
+        def rows(data: bytes) -> NDArray[np.float32]:
+            return np.frombuffer(data, np.float32).reshape(-1, len(self._basis))
+
+        self._requests, self._changed_at = state["requests"]
+        coefficients, likelihoods, counts = state["density"]
+        self._density.coefficients, self._density.likelihoods = np.array(coefficients), rows(likelihoods)
+        self._density.counts = np.array(counts).reshape(-1, 2)
+        self._density.refresh()
+        self._priors = {psi: Prior(np.array(mean), np.array(variances)) for psi, mean, variances in state["priors"]}
+        self._histories = {
+            server: History(rows(data), np.array(facts), unjudged, surprise)
+            for server, data, facts, unjudged, surprise in state["servers"]
+        }

@@ -1,0 +1,36 @@
+"""Surfaces over the grid as sums of cosines, so that a prior on smoothness is one variance for each frequency."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from hushmatch.mechanisms.channel_design import Array
+
+BAND_EDGES = [0.5, 1.6, 2.6, 4.1, 6.5, 10.0]
+
+
+class Cosines:
+    """`basis[cell, wave]` has a mean square of 1 for each wave. Wave 0 is the constant, and alone in band 0."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.basis: Array = reduce(np.kron, map(_waves, shape))
+        self.frequency: Array = np.sqrt((np.indices(shape) ** 2).sum(axis=0)).ravel()
+        self.band = np.digitize(self.frequency, BAND_EDGES)
+
+    def variances(self, level: float, variation: float, corner: float, power: float) -> Array:
+        """A prior whose variance falls as a power of the frequency beyond `corner`. The two sizes are deviations."""
+        falling: Array = (1 + (self.frequency / corner) ** 2) ** -power
+        falling *= variation**2 / max(falling[1:].sum(), 1e-9)
+        falling[0] = level**2
+        return falling
+
+    def by_band(self, values: Array) -> Array:
+        """For each wave, the sum of `values` over its band."""
+        return np.bincount(self.band, values).astype(np.float64)[self.band]
+
+
+def _waves(side: int) -> Array:
+    waves: Array = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(side) + 0.5, np.arange(side)) / side)
+    waves[:, 0] = 1
+    return waves
