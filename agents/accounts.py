@@ -38,14 +38,22 @@ class Spending:
 
 def spending(config: AgentConfig, recent: int = 10) -> Spending:
     if not isinstance(config, DeviceConfig | SupplierConfig | BuyerConfig):
-        raise ConfigError(f"{config.source}: a {config.role} releases nothing; only devices, suppliers and buyers keep a ledger")
+        raise ConfigError(
+            f"{config.source}: a {config.role} releases nothing; only devices, suppliers and buyers keep a ledger"
+        )
     totals, today_milli, rows, clock_s = Totals(), 0, [], 0.0
     with _store_of(config) as store:
         if store:
             ledger = Ledger(store, Host())
             totals, clock_s = ledger.totals, ledger.clock.now_s()
-            today_milli = next(store.query("SELECT total(count * epsilon_milli) FROM releases WHERE clock_s > ?", clock_s - DAY_S))[0]
-            rows = list(store.query("SELECT time, what, count, epsilon_milli, detail FROM releases ORDER BY rowid DESC LIMIT ?", recent))
+            today_milli = next(
+                store.query("SELECT total(count * epsilon_milli) FROM releases WHERE clock_s > ?", clock_s - DAY_S)
+            )[0]
+            rows = list(
+                store.query(
+                    "SELECT time, what, count, epsilon_milli, detail FROM releases ORDER BY rowid DESC LIMIT ?", recent
+                )
+            )
         device = config if isinstance(config, DeviceConfig) else None
         wait_s = budget_of(device, store).wait_s(clock_s) if device else None
     lifetime = totals.epsilon_milli / 1000
@@ -63,7 +71,13 @@ def spending(config: AgentConfig, recent: int = 10) -> Spending:
         next_release_s=wait_s,
         meaning=_meaning(config.role, totals, each),
         recent=[
-            {"time": _iso(time), "what": what, "count": count, "epsilon": milli / 1000, "released": _plain(unpack(detail))}
+            {
+                "time": _iso(time),
+                "what": what,
+                "count": count,
+                "epsilon": milli / 1000,
+                "released": _plain(unpack(detail)),
+            }
             for time, what, count, milli, detail in rows
         ],
     )
@@ -91,7 +105,9 @@ def _store_of(config: AgentConfig) -> Iterator[Store | None]:
 
 def _meaning(role: str, totals: Totals, each: float) -> str:
     if math.isinf(each):
-        return "A policy with no finite ε has been used. An observer who watches for long enough can learn what it hides."
+        return (
+            "A policy with no finite ε has been used. An observer who watches for long enough can learn what it hides."
+        )
     if not totals.releases and not totals.unbounded:
         return "Nothing has been released, so an observer has learned nothing from this agent's noised values."
 
@@ -101,8 +117,10 @@ def _meaning(role: str, totals: Totals, each: float) -> str:
 
     if role == "device":
         return (
-            f"Take any two contexts that were equally likely. From one release, an observer can tell which this device had "
-            f"{guess(totals.each)}. If it had the same context at all {totals.releases:,} of its releases, then {guess(each)}."
+            "Take any two contexts that were equally likely. From one release, an observer can tell "
+            "which this device had "
+            f"{guess(totals.each)}. If it had the same context at all {totals.releases:,} of its "
+            f"releases, then {guess(each)}."
         )
     secret = "outcome" if role == "supplier" else "score"
     reuse = (
@@ -128,4 +146,10 @@ def _money(millionths: int) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value.hex() if isinstance(value, bytes) else value
+    return (
+        [_plain(item) for item in value]
+        if isinstance(value, list)
+        else value.hex()
+        if isinstance(value, bytes)
+        else value
+    )

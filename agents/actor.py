@@ -100,7 +100,9 @@ class Actor(Generic[C]):
     def fail(self, error: BaseException) -> None:
         """Stop for good. Callers get `error`."""
         if self.running:
-            self.log.error("%s stopped: %s", self.name, error, exc_info=None if isinstance(error, HushmatchError) else error)
+            self.log.error(
+                "%s stopped: %s", self.name, error, exc_info=None if isinstance(error, HushmatchError) else error
+            )
             self.error = error
             self._halt()
 
@@ -114,7 +116,9 @@ class Actor(Generic[C]):
         try:
             self._link = self.host.link(self.config.broker, self.topics)
         except OSError as error:
-            raise ConfigError(f"{self.config.source}: broker: a certificate or password file is unusable: {error}") from None
+            raise ConfigError(
+                f"{self.config.source}: broker: a certificate or password file is unusable: {error}"
+            ) from None
         self.store = self.host.store(self.config.store)
         self.workers, self.noise = self.host.workers(), self.host.noise()
         self.link_problem: str | None = "no answer yet"

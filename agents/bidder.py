@@ -25,7 +25,9 @@ class Bidder:
     def __init__(self, config: SupplierConfig, terms: Terms, store: Store, host: Host) -> None:
         self._class = policy_class(config, config.policy, OFFLOAD_POLICIES, OffloadPolicy)
         rng = np.random.default_rng(host.number(64))
-        self._setting = OffloadSetting([1] * terms.features, rng, host.noise(), config.epsilon, terms.horizon, len(config.servers))
+        self._setting = OffloadSetting(
+            [1] * terms.features, rng, host.noise(), config.epsilon, terms.horizon, len(config.servers)
+        )
         self._shelf, self._store = f"bidding {config.policy}", store
         self._policies: dict[str, OffloadPolicy] = {}
         self._unsaved: set[str] = set()

@@ -1,9 +1,10 @@
 """The buyer: publishes tasks, checks each matching, stores deliveries, and hands each one over once."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class Delivery:
 
 class Buyer(Trader[BuyerConfig, Demand, Share]):
     role = "buyer"
+    _interrupted: list[tuple[Key, Any]]
 
     def __init__(self, config: ConfigSource, *, host: Host | None = None) -> None:
         super().__init__(config, host=host)
@@ -95,7 +97,9 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
         """Deliveries that the program had in hand when it last crashed. `buy` does not repeat them, nor does this."""
         self.check_running()
         found, self._interrupted = self._interrupted, []
-        deliveries = [self._delivery(key, Task(name, params), price, rated) for key, (name, params, price, rated) in found]
+        deliveries = [
+            self._delivery(key, Task(name, params), price, rated) for key, (name, params, price, rated) in found
+        ]
         for key, _ in found:
             self._let_go(key)
         return deliveries
@@ -114,7 +118,9 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
         setting = TradeSetting(self.config.epsilon, np.random.default_rng(self.host.number(64)), self.noise)
         self.ranking = Ranking(self._policy(setting), self.config.policy, store, self.ledger)
         self._purchases = defaultdict(Purchase, {id: Purchase(*fields) for id, fields in store.items("purchases")})
-        self._matches: dict[Key, Match] = {key: Match(*fields, self.now) for key, fields in store.items("matches")}
+        self._matches: dict[Key, Match] = {
+            key: Match(name, price, within_s, self.now) for key, (name, price, within_s) in store.items("matches")
+        }
         for _, task, _ in self._matches:
             self._purchases[task].awaited += 1
         self._arrivals = 0
@@ -183,7 +189,11 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
 
     def free(self) -> dict[str, int]:
         clock_s = self.ledger.clock.now_s()
-        return {task.id: self._purchases[task.id].allowed(clock_s) for task in self.standing.tasks} if self.standing else {}
+        return (
+            {task.id: self._purchases[task.id].allowed(clock_s) for task in self.standing.tasks}
+            if self.standing
+            else {}
+        )
 
     def before_ack(self) -> None:
         self._rank()
@@ -218,13 +228,20 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
             return None
         body, published = self.body(market, proposal), market.roster.buyers[places[0]]
         demand = next(
-            (d for d in self.recent_inputs() if d.tasks == published.tasks and d.commitment() == body.rankings[places[0]]), None
+            (
+                d
+                for d in self.recent_inputs()
+                if d.tasks == published.tasks and d.commitment() == body.rankings[places[0]]
+            ),
+            None,
         )
         if demand is None or len(places) > 1 or published.credential != self.codec.credential:
             raise Violation("input", "the record does not hold this buyer's tasks and rankings")
         first = sum(len(buyer.tasks) for buyer in market.roster.buyers[: places[0]])
         wants = body.wants[first : first + len(demand.tasks)]
-        if not any([min(t.sellers, free.get(t.id, 0)) for t in demand.tasks] == wants for free in self.recent_allowances()):
+        if not any(
+            [min(t.sellers, free.get(t.id, 0)) for t in demand.tasks] == wants for free in self.recent_allowances()
+        ):
             raise Violation("input", "the record does not hold what this buyer's tasks want")
         share, taken = [], {}
         for number, (listing, choices) in enumerate(zip(demand.tasks, market.choices(demand), strict=True), first):
@@ -264,7 +281,9 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
         if key not in self._matches:
             query = "SELECT 1 FROM receipts WHERE round = ? AND item = ? AND party = ?"
             receipt = self._receipts[seller]
-            (receipt.stored if key in self._just_stored or any(self.store.query(query, *key)) else receipt.refused).append(deliver.id)
+            (
+                receipt.stored if key in self._just_stored or any(self.store.query(query, *key)) else receipt.refused
+            ).append(deliver.id)
         elif deliver.failed:
             self._miss(key)
             self._receipts[seller].refused.append(deliver.id)
@@ -304,7 +323,7 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
         self.store.delete("matches", key)
         purchase.awaited -= 1
         if match.slow:
-            purchase.slow -= {key[2]: 1}  # type: ignore[arg-type]
+            purchase.slow -= Counter([key[2]])
         if purchase.stream:
             purchase.stream.changed.set()
         for fetch in [fetch for fetch, fetched in self._fetching.items() if fetched == key]:
@@ -334,7 +353,13 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
             if age_s > match.within_s and steady:
                 self._miss(key)
                 if bench_s := self._bench.add(seller, self.now, match.within_s):
-                    self.warn(f"missing {seller}", "leaves %s out for %.0f s: it did not deliver round %d", seller, bench_s, key[0])
+                    self.warn(
+                        f"missing {seller}",
+                        "leaves %s out for %.0f s: it did not deliver round %d",
+                        seller,
+                        bench_s,
+                        key[0],
+                    )
             elif age_s > SLOW_S and not match.slow:
                 match.slow = True
                 self._purchases[key[1]].slow[seller] += 1

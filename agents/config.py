@@ -68,7 +68,9 @@ class Code(Settings):
     def _short_forms(cls, value: object) -> object:
         if isinstance(value, str) and (":" not in value or " " in value):
             raise ValueError('write a function as "module:function", or a command as a list such as ["gzip", "-9"]')
-        return {"function": value} if isinstance(value, str) else {"command": value} if isinstance(value, list) else value
+        return (
+            {"function": value} if isinstance(value, str) else {"command": value} if isinstance(value, list) else value
+        )
 
     @model_validator(mode="after")
     def _one_of_the_two(self) -> Self:
@@ -104,7 +106,9 @@ class Featured(Settings):
     @model_validator(mode="after")
     def _small_enough(self) -> Self:
         if (cells := math.prod(self.grid().shape)) > limits.MAX_CELLS:
-            raise ValueError(f"features: the grid has {cells} cells, and the limit is {limits.MAX_CELLS}; lower `cells`")
+            raise ValueError(
+                f"features: the grid has {cells} cells, and the limit is {limits.MAX_CELLS}; lower `cells`"
+            )
         _distinct("features", [feature.name for feature in self.features])
         return self
 

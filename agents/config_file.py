@@ -86,7 +86,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         if len(place) > 1 and name in model.model_fields:
             return f"{key}: this key belongs at the top of the file, above the first [table]"
         close = difflib.get_close_matches(name.lower().replace("-", "_"), allowed, 1)
-        return f"{key}: unknown key; " + (f"did you mean {close[0]}?" if close else f"the keys are {', '.join(allowed)}")
+        return f"{key}: unknown key; " + (
+            f"did you mean {close[0]}?" if close else f"the keys are {', '.join(allowed)}"
+        )
     if error["type"] == "missing":
         return f"{key}: missing; add it"
     if error.get("ctx", {}).get("pattern") == NAME_PATTERN:
@@ -100,7 +102,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
 def _table_at(model: type[BaseModel], place: tuple[int | str, ...]) -> type[BaseModel]:
     """The model of the table that a path of keys leads to."""
     for part in place:
-        annotations = [model.model_fields[part].annotation] if isinstance(part, str) and part in model.model_fields else []
+        annotations = (
+            [model.model_fields[part].annotation] if isinstance(part, str) and part in model.model_fields else []
+        )
         for annotation in annotations:
             if isinstance(annotation, type) and issubclass(annotation, BaseModel):
                 model = annotation

@@ -86,7 +86,7 @@ class Attempt(Generic[T]):
 
 class Coordinator(Actor[C], Generic[C, T]):
     def restore(self) -> None:
-        boot = self.store.get("agent", "boot", 0) + 1
+        boot: int = self.store.get("agent", "boot", 0) + 1
         self.store.put("agent", "boot", boot)
         self.seats: dict[str, Seat] = {}
         self.voters: dict[str, Seat] = {}
@@ -118,7 +118,7 @@ class Coordinator(Actor[C], Generic[C, T]):
         """No round is under way: `call` or `propose` if there is work."""
         raise NotImplementedError
 
-    def called(self) -> None:
+    def called(self, everyone: bool) -> None:
         """Every voter has answered the call, or its time is up."""
 
     def committed(self, header: Header, result: T, signed_commit: bytes) -> None:
@@ -157,6 +157,9 @@ class Coordinator(Actor[C], Generic[C, T]):
         self.send_signed(BROADCAST[self.role], self.codec.sign(Call(number=self._call, tenders=list(tenders))))
         self.tick_in(within_s)
         return self._call
+
+    def is_calling(self, number: int) -> bool:
+        return self.chain.state == "calling" and number == self._call
 
     def propose(self, draft: Draft[T]) -> None:
         keys = {seat.peer.name: seat.peer.sign_key for seat in draft.voters}
@@ -241,7 +244,10 @@ class Coordinator(Actor[C], Generic[C, T]):
     def _read_revocations(self) -> None:
         path = self.config.revocations
         try:
-            if path is None or (stamp := (status := path.stat()).st_mtime_ns + status.st_ino) == self._revocations_stamp:
+            if (
+                path is None
+                or (stamp := (status := path.stat()).st_mtime_ns + status.st_ino) == self._revocations_stamp
+            ):
                 return
             self._revocations_stamp = stamp
             news = self.take_revocations(path.read_bytes())
@@ -258,7 +264,7 @@ class Coordinator(Actor[C], Generic[C, T]):
     def step(self) -> None:
         if self.chain.state == "calling" and (not self._called or self.now >= self._call_ends_at - 1e-6):
             self.chain.on("call answered or over")
-            self.called()
+            self.called(everyone=not self._called)
         if self.chain.state == "collecting" and not self.leaving and not self.link_problem:
             self.collect()
 
@@ -348,7 +354,14 @@ class Coordinator(Actor[C], Generic[C, T]):
                 self.counters["back_offs"] += 1
             self._dropouts.append({"name": name, "round": attempt.header.round, "reason": reason, "bar_s": bar_s})
             if reason != "left":
-                self.warn(f"dropout {name}", "left %s out of round %d for %.1f s: %s", name, attempt.header.round, bar_s, reason)
+                self.warn(
+                    f"dropout {name}",
+                    "left %s out of round %d for %.1f s: %s",
+                    name,
+                    attempt.header.round,
+                    bar_s,
+                    reason,
+                )
 
     # Status
 

@@ -21,7 +21,7 @@ from hushmatch.mechanisms.noise import to_milli
 from hushmatch.mechanisms.outcomes import price_reward, reliability_reward
 from hushmatch.protocol import limits, offloading, transfer
 from hushmatch.protocol.envelope import Envelope, Peer
-from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.errors import HushmatchError, Violation
 from hushmatch.protocol.hashing import root_from
 from hushmatch.protocol.messages import Chunk, Fetch, Terms
 from hushmatch.protocol.offloading import Ask, Assignment, Entry, Failure, Progress, Results, Table, Waiting
@@ -37,6 +37,7 @@ MANAGER_SILENT_S = 4 * limits.RESEND_S
 class Device(Member[DeviceConfig]):
     role = "device"
     heartbeat_s = limits.DEVICE_HEARTBEAT_S
+    _next_deadline_at: float
 
     @property
     def epsilon_spent(self) -> float:
@@ -76,7 +77,9 @@ class Device(Member[DeviceConfig]):
         cell = None if context is None else self._labeller.grid.cell(context)
         self._last_id += 1
         least = config.min_score if min_score is None else min_score
-        offload = Offload(self._last_id, kind, data, cell, least, self.loop.time() + deadline_s, self.loop.create_future())
+        offload = Offload(
+            self._last_id, kind, data, cell, least, self.loop.time() + deadline_s, self.loop.create_future()
+        )
         if self._log and context is not None:
             offload.context = Secret(context)
         self._offloads[offload.id] = self._unsent[offload.id] = offload
@@ -133,7 +136,8 @@ class Device(Member[DeviceConfig]):
     def step(self) -> None:
         if not (self._unsent and self.session) or self.link_problem:
             return
-        ready, clock_s = [], self.ledger.clock.now_s()
+        ready: list[Offload] = []
+        clock_s = self.ledger.clock.now_s()
         room = limits.MAX_WAITING - len(self._waiting)
         for offload in self._unsent.values():
             if len(ready) >= room:
@@ -188,7 +192,11 @@ class Device(Member[DeviceConfig]):
         if len(assignment.proofs) != len(assignment.entries):
             raise Violation("record", "the entries and proofs do not pair up")
         for entry, proof in zip(assignment.entries, assignment.proofs, strict=True):
-            if entry.device != self.name or entry.supplier not in suppliers or root_from(entry.leaf(), proof) != header.outcome:
+            if (
+                entry.device != self.name
+                or entry.supplier not in suppliers
+                or root_from(entry.leaf(), proof) != header.outcome
+            ):
                 raise Violation("record", "an entry is not part of the committed round")
         self._unanswered_since = math.inf
         accepted: defaultdict[Grant, list[Offload]] = defaultdict(list)
@@ -290,7 +298,10 @@ class Device(Member[DeviceConfig]):
             offload, grant = placed
             self._write_log(offload, grant, 0, math.inf)
             reason = "".join(c if c.isprintable() else " " for c in failure.reason)
-            self._fail(offload, errors.HandlerError(f"{offload.kind!r} failed at {grant.supplier.name}/{grant.server}: {reason}"))
+            self._fail(
+                offload,
+                errors.HandlerError(f"{offload.kind!r} failed at {grant.supplier.name}/{grant.server}: {reason}"),
+            )
 
     def on_progress(self, envelope: Envelope, progress: Progress) -> None:
         missing: defaultdict[Grant, list[Offload]] = defaultdict(list)
@@ -371,7 +382,7 @@ class Device(Member[DeviceConfig]):
         for grant in self._grants.values():
             grant.silent_polls = grant.probe = 0
 
-    def _overdue(self, offload: Offload) -> errors.HushmatchError:
+    def _overdue(self, offload: Offload) -> HushmatchError:
         kind, reason = offload.kind, self._reasons.get(offload.kind)
         if self.storage_problem:
             return self.storage_problem
@@ -380,9 +391,13 @@ class Device(Member[DeviceConfig]):
         if grant := next((grant for grant in offload.grants if not grant.given_up), None):
             self._write_log(offload, grant, 0, math.inf)
             self.tell(offloading.Complaint(supplier=grant.supplier.name, server=grant.server))
-            return errors.DeadlineExceeded(f"{kind!r} was still with {grant.supplier.name}/{grant.server} at the deadline")
+            return errors.DeadlineExceeded(
+                f"{kind!r} was still with {grant.supplier.name}/{grant.server} at the deadline"
+            )
         if offload.avoid:
-            return errors.TaskLost(f"{offload.avoid[-1]} restarted or went silent with {kind!r}, and no other supplier took it")
+            return errors.TaskLost(
+                f"{offload.avoid[-1]} restarted or went silent with {kind!r}, and no other supplier took it"
+            )
         if not self.session or self.now - self.coordinator_heard_at > 2 * limits.RESEND_S:
             return errors.ManagerUnreachable("the manager did not answer; start it with `hushmatch run`")
         if reason == "unknown_kind":
@@ -400,7 +415,9 @@ class Device(Member[DeviceConfig]):
         settled = []
         for offload, grant, data in finished:
             if offload.id in self._offloads and self._terms:
-                owed = min(price, self._terms.of(offload.kind).max_price)  # the device agreed to no more than the ceiling
+                owed = min(
+                    price, self._terms.of(offload.kind).max_price
+                )  # the device agreed to no more than the ceiling
                 counts[grant, offload.kind] += 1
                 if self._log:
                     self._write_log(offload, grant, owed, self.now - grant.sent_at)

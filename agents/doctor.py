@@ -39,7 +39,11 @@ class Finding:
 async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
     """Nothing here disturbs the agent if it is running."""
     topics, settings = config.topics(), config.broker
-    yield Finding("config", "ok", f"{topics.role} {topics.name}, zone {topics.zone}, site key {config.identity.site_key[:8].hex()}")
+    yield Finding(
+        "config",
+        "ok",
+        f"{topics.role} {topics.name}, zone {topics.zone}, site key {config.identity.site_key[:8].hex()}",
+    )
     if config.source and config.source.stat().st_mode & 0o077:
         yield Finding("config", "warning", "other users can read its keys", f"chmod 600 {config.source}")
     yield _clock(settings)
@@ -57,12 +61,19 @@ async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
         try:
             inbox = await stack.enter_async_context(attach(link, topics.subscriptions, WAIT_S))
         except ConnectionError as error:
-            fix = "check the username and password_file" if settings.username else "if it is revoked or expired, enroll or renew it"
+            fix = (
+                "check the username and password_file"
+                if settings.username
+                else "if it is revoked or expired, enroll or renew it"
+            )
             yield Finding("login", "failed", str(error), fix)
             return
         yield Finding("login", "ok", "the broker accepts this agent")
         if (seconds := await _echo(inbox, topics.probe, WAIT_S)) is None:
-            fix = "add the site's broker/acl to the broker's access rules and reload it; check the prefix; or enroll again"
+            fix = (
+                "add the site's broker/acl to the broker's access rules and reload it; check the prefix; or "
+                "enroll again"
+            )
             yield Finding("access", "failed", f"the broker does not deliver {topics.probe}", fix)
             return
         yield Finding("access", "ok", f"its own topic comes back in {1000 * seconds:.1f} ms")
@@ -114,7 +125,9 @@ def _handshake(connection: socket.socket, address: Address, settings: BrokerSett
             fix = f"run `hushmatch renew SITE` on the broker's machine, or {SET_CLOCK}"
         return Finding("tls", "failed", error.verify_message, fix)
     except OSError as error:
-        return Finding("tls", "failed", str(error), "check that this port speaks TLS, and the config's ca, certificate and key")
+        return Finding(
+            "tls", "failed", str(error), "check that this port speaks TLS, and the config's ca, certificate and key"
+        )
 
 
 async def _echo(inbox: Inbox, topic: str, timeout_s: float) -> float | None:
@@ -142,7 +155,11 @@ async def _round_trip(config: AgentConfig, inbox: Inbox) -> AsyncIterator[Findin
             yield Finding("round trip", "ok", f"the {role} answers") if status else _silent(role)
     if not (coordinator := COORDINATOR.get(config.role)):
         return
-    codec, hello, began = config.identity.codec(), Hello(nonce=os.urandom(16), versions=[limits.VERSION]), time.monotonic()
+    codec, hello, began = (
+        config.identity.codec(),
+        Hello(nonce=os.urandom(16), versions=[limits.VERSION]),
+        time.monotonic(),
+    )
     inbox.publish(config.topics().to(coordinator), codec.sign(hello))
     while arrived := await inbox.next(began + WAIT_S - time.monotonic()):
         try:
@@ -154,9 +171,16 @@ async def _round_trip(config: AgentConfig, inbox: Inbox) -> AsyncIterator[Findin
             yield Finding("round trip", "failed", f"the {coordinator} refuses this agent: {answer.code}", fix)
             return
         if isinstance(answer, Welcome) and answer.nonce == hello.nonce:
-            yield Finding("round trip", "ok", f"the {coordinator} answers in {1000 * (time.monotonic() - began):.1f} ms")
+            yield Finding(
+                "round trip", "ok", f"the {coordinator} answers in {1000 * (time.monotonic() - began):.1f} ms"
+            )
             if (apart_s := abs(time.time() - answer.time_ms / 1000)) > CLOCK_TOLERANCE_S:
-                yield Finding("clock", "warning", f"{apart_s:,.0f} s from the {coordinator}'s, so receipts will be misdated", SET_CLOCK)
+                yield Finding(
+                    "clock",
+                    "warning",
+                    f"{apart_s:,.0f} s from the {coordinator}'s, so receipts will be misdated",
+                    SET_CLOCK,
+                )
             return
     yield _silent(coordinator)
 

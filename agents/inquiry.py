@@ -42,7 +42,9 @@ async def inquirer(config: AgentConfig, host: Host | None = None) -> AsyncIterat
     topics = config.topics()
     async with contextlib.AsyncExitStack() as stack:
         try:
-            inbox = await stack.enter_async_context(attach((host or Host()).link(config.broker, topics), topics.subscriptions, 3))
+            inbox = await stack.enter_async_context(
+                attach((host or Host()).link(config.broker, topics), topics.subscriptions, 3)
+            )
         except ConnectionError as error:
             raise BrokerUnreachable(f"the broker cannot be reached: {error}") from None
         yield Inquirer(config, inbox)

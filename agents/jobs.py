@@ -87,7 +87,9 @@ class Jobs:
         self._leases: deque[tuple[float, str, list[Job]]] = deque()
         self._ended: list[Job] = []
         self._swept = False
-        self._async = {h for server in servers.values() for h in server.handlers.values() if inspect.iscoroutinefunction(h)}
+        self._async = {
+            h for server in servers.values() for h in server.handlers.values() if inspect.iscoroutinefunction(h)
+        }
         clock_s = agent.ledger.clock.now_s()
         for expires_s, device, ids in agent.store.query("SELECT * FROM started WHERE expires_s > ?", clock_s):
             for id in unpack(ids):
@@ -268,7 +270,9 @@ class Jobs:
                 error = wrong
         if error is not None and job.wanted:
             job.reason = f"{type(error).__name__}: {error}".encode(errors="replace").decode()[:500]
-            agent.warn(f"handler {job.entry.kind}", "has a handler for %r that failed: %s", job.entry.kind, describe(error))
+            agent.warn(
+                f"handler {job.entry.kind}", "has a handler for %r that failed: %s", job.entry.kind, describe(error)
+            )
         self._on_finish(job)
         if job.wanted:
             self.accounts[job.device.name].held_bytes += len(job.data)

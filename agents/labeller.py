@@ -20,7 +20,7 @@ Label = tuple[bytes, Released]
 
 TABLE_LIFE_S = 60.0
 USES_BEFORE_REFRESH = 16  # or a large fleet would download a table for nearly every request
-AFTER_REFUSAL_S = 10.0
+AFTER_REFUSAL_S = 2.0
 
 
 @dataclass(slots=True)
@@ -83,7 +83,9 @@ class Labeller:
             budget = self.budget
             detail = [[*label, count] for label, count in released.items()]
             self._ledger.release("label", budget.cost_milli, detail, released.total())
-            self._store.put("device", "budget", (budget.spent_milli, budget.releases, budget.last_at_s, budget.cost_milli))
+            self._store.put(
+                "device", "budget", (budget.spent_milli, budget.releases, budget.last_at_s, budget.cost_milli)
+            )
             self._store.put("device", "label", self.last)
             self._released = Counter()
 

@@ -63,7 +63,13 @@ class Plan:
 
 class Learner:
     def __init__(
-        self, agent: "Actor[Any]", kind: str, name: str, policy: OffloadPolicy, tables: Tables, on_plan: Callable[[], None]
+        self,
+        agent: "Actor[Any]",
+        kind: str,
+        name: str,
+        policy: OffloadPolicy,
+        tables: Tables,
+        on_plan: Callable[[], None],
     ) -> None:
         self._agent, self.kind, self._policy, self._tables, self._on_plan = agent, kind, policy, tables, on_plan
         self._cells = math.prod(policy.setting.shape)
@@ -155,7 +161,9 @@ class Learner:
         old = Plan({server: n for n, server in enumerate(self._servers)}) if outdated else self.plan
         read = len(self._unread) if outdated else 0
         news = (self._evidence(self._unread[:read]), self._arrivals(), self.requests) if read else None
-        forecasts, weights, state = await agent.workers.call(self._think, news, old, list(self._psis), list(self._wanted))
+        forecasts, weights, state = await agent.workers.call(
+            self._think, news, old, list(self._psis), list(self._wanted)
+        )
         self.edition += outdated
         shape = list(self._policy.setting.shape)
         tables = {
@@ -170,7 +178,11 @@ class Learner:
         agent.counters["plans"] += 1
 
     def _think(
-        self, news: tuple[list[Evidence], list[Arrivals], int] | None, old: Plan, psis: list[int], wanted: list[tuple[int, int]]
+        self,
+        news: tuple[list[Evidence], list[Arrivals], int] | None,
+        old: Plan,
+        psis: list[int],
+        wanted: list[tuple[int, int]],
     ) -> tuple[dict[int, Forecast], dict[tuple[int, int], list[list[int]]], object]:
         """The only code that runs off the loop. It alone changes the policy."""
         if news:
@@ -205,4 +217,10 @@ class Learner:
         used = [psi for psi in self._psis if psi in self.plan.forecasts]
         psi = max(used, key=self._psis.__getitem__, default=next(iter(self.plan.forecasts), None))
         best = [] if psi is None else self.plan.forecasts[psi].rewards.mean(axis=0).argmax(axis=0).tolist()
-        return {"requests": self.requests, "epoch": self.epoch, "psi": psi, "servers": list(self.plan.servers), "best": best}
+        return {
+            "requests": self.requests,
+            "epoch": self.epoch,
+            "psi": psi,
+            "servers": list(self.plan.servers),
+            "best": best,
+        }

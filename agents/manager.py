@@ -24,7 +24,17 @@ from hushmatch.protocol.envelope import Envelope, Peer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import MerkleTree
 from hushmatch.protocol.messages import Goodbye, Header, KindTerms, Tender, Terms
-from hushmatch.protocol.offloading import Ask, Bids, Entry, Offer, Offered, OffloadBody, OffloadRoster, Scored, TableRequest
+from hushmatch.protocol.offloading import (
+    Ask,
+    Bids,
+    Entry,
+    Offer,
+    Offered,
+    OffloadBody,
+    OffloadRoster,
+    Scored,
+    TableRequest,
+)
 from hushmatch.protocol.selection import Fleet, tree_of
 from hushmatch.protocol.values import Released, pack
 
@@ -119,7 +129,7 @@ class Manager(Coordinator[ManagerConfig, Selected]):
         self.send(envelope.sender, offloading.Filed(id=report.id))
 
     def on_bids(self, envelope: Envelope, bids: Bids) -> None:
-        if bids.call == self._call and len(bids.servers) == len(bids.scores) == len(self._tendered):
+        if self.is_calling(bids.call) and len(bids.servers) == len(bids.scores) == len(self._tendered):
             self._bids[envelope.sender.name] = bids
 
     def _current_lineup(self) -> Lineup:
@@ -214,17 +224,22 @@ class Manager(Coordinator[ManagerConfig, Selected]):
             self._tendered, self._bids = list(islice(waiting, min(sum(free), MAX_ASKS_PER_ROUND))), {}
             labels = [ask.label if ask.table == offloading.LAPLACE_TABLE else Released(0) for _, ask in self._tendered]
             if labels:
-                tenders = [Tender(kind=a.kind, psi=a.psi, label=label) for (_, a), label in zip(self._tendered, labels, strict=True)]
+                tenders = [
+                    Tender(kind=a.kind, psi=a.psi, label=label)
+                    for (_, a), label in zip(self._tendered, labels, strict=True)
+                ]
                 self.call(lineup.seats, self.config.deadline_s / 4, tenders)
 
-    def called(self) -> None:
+    def called(self, everyone: bool) -> None:
         lineup = self._current_lineup()
         rows: list[Scores] = [[None] * len(lineup.names) for _ in self._tendered]
         for supplier, bids in self._bids.items():
             for row, server, score in zip(rows, bids.servers, bids.scores, strict=True):
                 if (number := lineup.fleet.numbers.get((supplier, server or ""))) is not None:
                     row[number] = score
-        self._select(lineup, lineup.free(), ((*tendered, row) for tendered, row in zip(self._tendered, rows, strict=True)))
+        self._select(
+            lineup, lineup.free(), ((*tendered, row) for tendered, row in zip(self._tendered, rows, strict=True))
+        )
         if self.chain.state == "collecting":  # nobody bid
             self._tender_at = self.now + RETENDER_S
             self.tick_in(RETENDER_S)
@@ -245,7 +260,9 @@ class Manager(Coordinator[ManagerConfig, Selected]):
         requests: list[Scored] = []
         entries: list[Entry] = []
         for device, ask, scores in waiting:
-            if scores and (served := list(lineup.fleet.serve(request := Scored(device=device, ask=ask, scores=scores), free))):
+            if scores and (
+                served := list(lineup.fleet.serve(request := Scored(device=device, ask=ask, scores=scores), free))
+            ):
                 if (count := sum(len(entry.ids) for entry in served)) < len(ask.ids):
                     request.ask = ask.model_copy(update={"ids": ask.ids[:count]})
                 requests.append(request)

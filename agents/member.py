@@ -28,6 +28,7 @@ class Member(Actor[C]):
         self.witness = Witness()
         self._witnessed: Peer | None = None
         self._serial = self._view = 0
+        self._hello_s: float = FIRST_HELLO_S
         self._speak_at = self.now
         self._start_over()
         if last := self.store.get("agent", "last_commit"):
@@ -128,7 +129,9 @@ class Member(Actor[C]):
         if notice.session != self.session:
             return
         if notice.code == "version":
-            raise HushmatchError(f"the {envelope.sender.role} does not speak protocol {limits.VERSION}; upgrade hushmatch")
+            raise HushmatchError(
+                f"the {envelope.sender.role} does not speak protocol {limits.VERSION}; upgrade hushmatch"
+            )
         if notice.code == "superseded":
             raise IdentityInUse(f"{self.name} has been started again elsewhere; enroll one agent for each process")
         if notice.code == "rejoin":

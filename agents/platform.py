@@ -11,7 +11,7 @@ from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Envelope
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Header
+from hushmatch.protocol.messages import Header, Heartbeat
 from hushmatch.protocol.stability import Market, courted
 from hushmatch.protocol.trading import Demand, Preferences, Published, TradeBody, TradeRoster
 from hushmatch.protocol.values import Model, pack
@@ -19,6 +19,7 @@ from hushmatch.protocol.values import Model, pack
 Matched = tuple[Market, list[list[int]]]
 
 LEAST_CALL_S, MOST_CALL_S = 0.1, 0.25
+CALLS_PER_ROUND = 4
 RANKED_WHILE_AWAY_S = 600.0  # sellers sleep, and buyers should not rank afresh each time one wakes
 SHOWN_MATCHES = 500
 
@@ -34,7 +35,7 @@ class Platform(Coordinator[PlatformConfig, Matched]):
         self._commitments: dict[str, bytes] = {}
         self._market: tuple[Market, bytes] | None = None
         self._choices: dict[str, tuple[Demand, list[list[int]]]] = {}
-        self._called_at = -math.inf
+        self._called_at, self._calls_left = -math.inf, 0
         self._late: set[str] = set()
         self._barren: object = None  # the inputs from which no match could be made
         self._last: Matched | None = None
@@ -44,7 +45,9 @@ class Platform(Coordinator[PlatformConfig, Matched]):
         if not (
             len(demand.rankings) == len(demand.tasks) == len({task.id for task in demand.tasks})
             and len(set(demand.sellers)) == count
-            and all(len(set(ranking)) == len(ranking) and max(ranking, default=-1) < count for ranking in demand.rankings)
+            and all(
+                len(set(ranking)) == len(ranking) and max(ranking, default=-1) < count for ranking in demand.rankings
+            )
         ):
             raise Violation("malformed", "a demand's rankings do not fit its tasks and sellers")
         if not seat.standing or seat.standing.tasks != demand.tasks:
@@ -93,22 +96,33 @@ class Platform(Coordinator[PlatformConfig, Matched]):
             return
         if not (interval_s := self.config.round_interval_s):
             return self._match(seats)
-        # A heartbeat may be two seconds old, so a roll call finds who is awake now. Sleepers cost it its length at
-        # most once: the next one does not wait for them.
+        # A heartbeat may be two seconds old, so a roll call finds who is awake now. A sleeper costs it its length
+        # at most once: the next call does not wait for one that has not been heard since.
         self._round_at = max(self._round_at + interval_s, self.now + interval_s / 2)
-        self._late = {name for name in self._late if self.seats[name].call == self._call}
-        awaited = [seat for seat in seats if seat.heard_at >= self._called_at]
-        self._called_at = self.now
-        self.call(awaited, min(MOST_CALL_S, max(LEAST_CALL_S, interval_s / 2)))
+        self._calls_left = CALLS_PER_ROUND
+        self._call_roll([seat for seat in seats if seat.heard_at >= self._called_at])
 
-    def called(self) -> None:
-        seats, number = self.present(), self._call
-        awake = [seat for seat in seats if seat.call == number or seat.peer.name in self._late]
-        self._late = {seat.peer.name for seat in seats if seat.call != number}  # if they answer, a slow link is why
-        self._match(awake)
+    def _call_roll(self, awaited: Sequence[Seat]) -> None:
+        self._called_at, self._calls_left = self.now, self._calls_left - 1
+        self.call(awaited, min(MOST_CALL_S, max(LEAST_CALL_S, self.config.round_interval_s / 2)))
+
+    def on_heartbeat(self, envelope: Envelope, heartbeat: Heartbeat) -> None:
+        if heartbeat.call != self.seats[envelope.sender.name].call and not self.is_calling(heartbeat.call):
+            self._late.add(envelope.sender.name)  # its link is slow, so the next round takes its word for it
+        super().on_heartbeat(envelope, heartbeat)
+
+    def called(self, everyone: bool) -> None:
+        seats = self.present()
+        if not everyone and self._calls_left:  # while the call waited, some who had answered may have fallen asleep
+            return self._call_roll([seat for seat in seats if seat.call == self._call])
+        late, self._late = self._late, set()
+        self._match([seat for seat in seats if seat.call == self._call or seat.peer.name in late])
 
     def _inputs(self, seats: Sequence[Seat]) -> object:
-        return [(self._commitments[s.peer.name], s.standing.version, list(map(bool, s.allowance.free.values()))) for s in seats]
+        return [
+            (self._commitments[s.peer.name], s.standing.version, list(map(bool, s.allowance.free.values())))
+            for s in seats
+        ]
 
     def _match(self, seats: Sequence[Seat]) -> None:
         buyers = [seat for seat in seats if seat.peer.role == "buyer" and seat.standing.tasks]
@@ -164,5 +178,7 @@ class Platform(Coordinator[PlatformConfig, Matched]):
             market, matches = self._last
             for (buyer, listing), matched in list(zip(market.tasks, matches, strict=True))[:SHOWN_MATCHES]:
                 sellers = [market.roster.sellers[number] for number in matched]
-                matching.append({"buyer": buyer.buyer, "task": listing.name, "params": listing.params, "sellers": sellers})
+                matching.append(
+                    {"buyer": buyer.buyer, "task": listing.name, "params": listing.params, "sellers": sellers}
+                )
         return {"matching": matching}

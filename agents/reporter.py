@@ -12,8 +12,8 @@ from hushmatch.protocol.messages import KindTerms
 from hushmatch.protocol.offloading import Report
 from hushmatch.protocol.values import Secret, validate
 
-FULL_ENOUGH = 8  # a smaller block is mostly noise, so it stays open
-MAX_EPOCHS_OPEN = 4  # but not for longer than this
+FULL_ENOUGH = 24  # a smaller block is mostly noise, so it stays open
+MAX_EPOCHS_OPEN = 3  # but not for longer than this
 LEAST_GRACE_S = 0.02
 BLOCKS_PER_REPORT = 4096
 NOTHING = Secret(0)

@@ -43,7 +43,9 @@ class RoundLog:
         self._in_use = in_use
 
     def last_commit(self) -> bytes | None:
-        return next((row[0] for row in self.store.query("SELECT signed_commit FROM rounds ORDER BY round DESC LIMIT 1")), None)
+        return next(
+            (row[0] for row in self.store.query("SELECT signed_commit FROM rounds ORDER BY round DESC LIMIT 1")), None
+        )
 
     def span(self) -> tuple[int, int]:
         """The first and last rounds held; (1, 0) if there are none."""

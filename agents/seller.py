@@ -78,7 +78,9 @@ class Seller(Trader[SellerConfig, Preferences, Share]):
         self.wake()
 
     def _prefer(self, tasks: list[str], min_price: int, capacity: int) -> None:
-        self.stand(Preferences(version=0, salt=self.host.token(32), tasks=tasks, min_price=min_price, capacity=capacity))
+        self.stand(
+            Preferences(version=0, salt=self.host.token(32), tasks=tasks, min_price=min_price, capacity=capacity)
+        )
 
     def restore(self) -> None:
         super().restore()
@@ -119,7 +121,12 @@ class Seller(Trader[SellerConfig, Preferences, Share]):
                 data = user_code.as_payload(await self.workers.call(collector, task), "a collector's result")
         except Exception as error:
             self.counters["collector_errors"] += 1
-            self.warn(f"collector {listing.name}", "has a collector for %r that failed: %s", listing.name, user_code.describe(error))
+            self.warn(
+                f"collector {listing.name}",
+                "has a collector for %r that failed: %s",
+                listing.name,
+                user_code.describe(error),
+            )
         self._collecting -= 1
         self._last_id += 1
         expires_s = self.ledger.clock.save() + listing.deliver_ms / 1000 + KEEP_OFFERING_S
@@ -155,7 +162,9 @@ class Seller(Trader[SellerConfig, Preferences, Share]):
                 self._drop(id)
                 if id in stored:
                     self.counters["deliveries"] += 1
-                    self.ledger.receipt(outgoing.round, envelope.sender.name, outgoing.task, outgoing.name, 1, outgoing.price)
+                    self.ledger.receipt(
+                        outgoing.round, envelope.sender.name, outgoing.task, outgoing.name, 1, outgoing.price
+                    )
 
     def _drop(self, id: int) -> None:
         del self._outgoing[id]

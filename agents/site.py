@@ -79,7 +79,9 @@ class Site:
         """Make a site with one zone. `broker` and `fields` are those of `site.toml`."""
         folder, seed = Path(folder), os.urandom(32)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise ConfigError(f"{folder} already exists and is not empty; choose another folder, so that no key is lost")
+            raise ConfigError(
+                f"{folder} already exists and is not empty; choose another folder, so that no key is lost"
+            )
         fields = {"format": 1, **fields, "broker": {"prefix": f"hushmatch/{Signer(seed).public[:4].hex()}", **broker}}
         config = check(SiteConfig, fields, folder / "site.toml")
         if not config.own_broker and len({address.tls for address in config.broker.addresses}) > 1:
@@ -159,7 +161,9 @@ class Site:
         with self._changing() as agents:
             if zone not in {agent.zone for agent in agents}:
                 raise ConfigError(f"there is no zone {zone!r}; make it with `hushmatch zone`")
-            return self._add(agents, [(checked_role, name, settings or {}) for name in names], zone, owner, request, login)
+            return self._add(
+                agents, [(checked_role, name, settings or {}) for name in names], zone, owner, request, login
+            )
 
     def revoke(self, files: Sequence[str]) -> None:
         with self._changing() as agents:
@@ -167,7 +171,7 @@ class Site:
                 agent.revoked = True
 
     def renew(self, files: Sequence[str] = (), days: int = certificates.CERTIFICATE_DAYS) -> list[Path]:
-        """Give new certificates, for the same keys, to these agents, or to all and the broker. The old ones stay valid."""
+        """New certificates, for the same keys, for these agents or for all and the broker. Old ones stay valid."""
         if not self.broker.certifies:
             raise ConfigError("this site makes no certificates, so there is nothing to renew")
         renewed = []
@@ -203,7 +207,9 @@ class Site:
             revocations = Revocations(version=len(revoked), keys=[base64.b64decode(a.sign_key) for a in revoked])
             write_private(self.folder / "revocations", revocations.issue(self.signer))
             users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
-            self.broker.update(users, [a.user for a in revoked], [int(serial, 16) for a in revoked for serial in a.serials])
+            self.broker.update(
+                users, [a.user for a in revoked], [int(serial, 16) for a in revoked for serial in a.serials]
+            )
 
     def _add(
         self,
@@ -217,7 +223,7 @@ class Site:
         taken = {agent.file.lower() for agent in agents if not agent.revoked}
         if request and encode(request.sign_key) in {agent.sign_key for agent in agents}:
             raise ConfigError("that request has been used before; make a new one with `hushmatch request`")
-        texts = {}
+        texts: dict[Path, str] = {}
         for role, name, settings in newcomers:
             if (file := _file(name, zone)).lower() in taken:
                 raise ConfigError(f"{file} is already enrolled; choose another name, or revoke it first")
@@ -227,9 +233,13 @@ class Site:
             user = str(broker.get("username") or f"{name}-{public.sign_key[:6].hex()}")
             fields = {"file": file, "zone": zone, "role": role, "name": name, "user": user, "tls_key": public.tls_key}
             agents.append(agent := check(Enrolled, fields | {"sign_key": encode(public.sign_key)}, self.folder))
-            claims = Credential(zone=zone, name=name, role=role, owner=owner or name, sign_key=public.sign_key, box_key=public.box_key)
+            claims = Credential(
+                zone=zone, name=name, role=role, owner=owner or name, sign_key=public.sign_key, box_key=public.box_key
+            )
             identity = {"site_key": encode(self.signer.public), "credential": encode(claims.issue(self.signer))}
-            identity |= {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
+            identity |= (
+                {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
+            )
             if self.broker.certifies:
                 broker["certificate"] = self._certify(agent, certificates.CERTIFICATE_DAYS)
                 broker |= {"key": secrets["tls_secret"]} if secrets else {}
@@ -252,7 +262,8 @@ class Site:
             defaults["policy"] = config.trade_policy if role == "buyer" else config.offload_policy
         if role in ("device", "manager"):
             defaults["features"] = [
-                {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells} for axis in config.grid().axes
+                {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells}
+                for axis in config.grid().axes
             ]
         if role in BROADCAST:
             defaults["revocations"] = "../revocations"

@@ -51,7 +51,9 @@ class SiteBroker:
         write_private(self.folder / "broker.crt", self.authority.issue("hushmatch broker", public, days, hosts))
 
     def client_settings(self) -> dict[str, object]:
-        """The `[broker]` table that all the site's agents share. The authority goes inline: one file is all they need."""
+        """The `[broker]` table that all the site's agents share. The authority goes inline: one file is all they
+        need.
+        """
         table = self.settings.model_dump(mode="json", exclude_unset=True, exclude={"ca_file"})
         if self.certifies:
             table["ca"] = self.authority.certificate

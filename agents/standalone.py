@@ -37,7 +37,9 @@ class Standalone:
                 self.duties += [_offloading(config, f"jobs[{number}]", job)] * job.in_flight
         if isinstance(config, BuyerConfig):
             if not config.tasks:
-                raise ConfigError(f"{config.source}: tasks: `run` needs at least one [[tasks]] table to know what to buy")
+                raise ConfigError(
+                    f"{config.source}: tasks: `run` needs at least one [[tasks]] table to know what to buy"
+                )
             self.duties.append(_buying(config))
 
     async def run(self) -> None:

@@ -114,7 +114,9 @@ class Store:
 
     def items(self, shelf: str) -> list[tuple[Any, Any]]:
         """All that a shelf has committed."""
-        return [self._decode(*row) for row in self.query("SELECT key, checksum, value FROM state WHERE shelf = ?", shelf)]
+        return [
+            self._decode(*row) for row in self.query("SELECT key, checksum, value FROM state WHERE shelf = ?", shelf)
+        ]
 
     def query(self, sql: str, *values: object) -> Iterator[Any]:
         try:
@@ -157,7 +159,10 @@ class Store:
         return msgpack.unpackb(key, use_list=False), msgpack.unpackb(value)
 
 
-_PUT = "INSERT INTO state VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET checksum = excluded.checksum, value = excluded.value"
+_PUT = (
+    "INSERT INTO state VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET checksum = excluded.checksum, value = "
+    "excluded.value"
+)
 
 
 def _marker(path: Path) -> Path:

@@ -61,7 +61,9 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
             key = f"servers[{number}]"
             own = shared | user_code.gather(self.config, f"{key}.handlers", server.handlers, None)
             if missing := [kind for kind in server.kinds or () if kind not in own]:
-                raise ConfigError(f"{self.config.source}: {key}.kinds: {missing[0]!r} has no handler; add it to [handlers]")
+                raise ConfigError(
+                    f"{self.config.source}: {key}.kinds: {missing[0]!r} has no handler; add it to [handlers]"
+                )
             if not own or len(own) > limits.MAX_KINDS:
                 raise ConfigError(
                     f"{self.config.source}: handlers: a supplier needs 1 to {limits.MAX_KINDS}; "
@@ -72,7 +74,9 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
     def restore(self) -> None:
         super().restore()
         servers = {
-            server.name: LiveServer(server.name, server.slots, to_millionths(server.price), self._handlers_by_server[server.name])
+            server.name: LiveServer(
+                server.name, server.slots, to_millionths(server.price), self._handlers_by_server[server.name]
+            )
             for server in self.config.servers
         }
         self._jobs = Jobs(self, servers, self._started, self._finished)
@@ -96,7 +100,12 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
         for server in self._jobs.servers.values():
             kinds = [kind for kind in server.handlers if server.price <= terms.of(kind).max_price]
             if dear := server.handlers.keys() - kinds:
-                self.warn(server.name, "does not offer %s on %s: its price is above the manager's max_price", sorted(dear), server.name)
+                self.warn(
+                    server.name,
+                    "does not offer %s on %s: its price is above the manager's max_price",
+                    sorted(dear),
+                    server.name,
+                )
             offered.append(Server(name=server.name, kinds=kinds))
         self.standing = None
         super().joined(terms)
@@ -177,10 +186,14 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
         for (_, device_milli, server), same in alike.items():
             entry = same[0].entry
             if device_milli and entry.table != NO_TABLE:
-                key = BlockKey(entry.kind, server.name, entry.table, entry.label, min(device_milli, self._epsilon_milli))
+                key = BlockKey(
+                    entry.kind, server.name, entry.table, entry.label, min(device_milli, self._epsilon_milli)
+                )
             else:
                 key = BlockKey(entry.kind, server.name, NO_TABLE, 0, self._epsilon_milli)
-            filling = self._reporter.enter(key, self._terms.of(entry.kind), server.price, {job: job.began_at for job in same})
+            filling = self._reporter.enter(
+                key, self._terms.of(entry.kind), server.price, {job: job.began_at for job in same}
+            )
             for job in same:
                 job.filling = filling
 
@@ -191,7 +204,9 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
         elif self._bidder:
             terms = self._terms.of(job.entry.kind)
             reliability = 0.0 if failed else reliability_reward(now - job.granted_at, terms)
-            self._bidder.observe(job.entry.kind, job.entry.label, job.server.name, price_reward(job.server.price, terms), reliability)
+            self._bidder.observe(
+                job.entry.kind, job.entry.label, job.server.name, price_reward(job.server.price, terms), reliability
+            )
 
     def on_filed(self, envelope: Envelope, filed: Filed) -> None:
         if self._reporter.filed(filed.id):
@@ -214,7 +229,12 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
     def step(self) -> None:
         self._jobs.flush()
         self.update_allowance()
-        if self._reporter.unfiled and self.session and self.now - self._reported_at >= limits.RESEND_S and not self.leaving:
+        if (
+            self._reporter.unfiled
+            and self.session
+            and self.now - self._reported_at >= limits.RESEND_S
+            and not self.leaving
+        ):
             self._reported_at = self.now
             self.tell(self._reporter.unfiled[0][1])
 

@@ -9,7 +9,9 @@ from typing import Any, cast
 import tomli_w
 
 
-def config_text(role: str, settings: Mapping[str, object], broker: Mapping[str, object], identity: Mapping[str, object]) -> str:
+def config_text(
+    role: str, settings: Mapping[str, object], broker: Mapping[str, object], identity: Mapping[str, object]
+) -> str:
     if role == "operator":
         text = '# Lets `hushmatch status` and `dashboard` ask the coordinators.\nformat = 1\nrole = "operator"\n'
     else:
@@ -18,7 +20,10 @@ def config_text(role: str, settings: Mapping[str, object], broker: Mapping[str, 
     tables = {key: value for key, value in settings.items() if f"#[{key}]" in text}
     for key, value in settings.items():
         if key in tables:
-            text = text.replace(f"#[{key}]\n", f"[{key}]\n" + "".join(f"{_inline(k)} = {_inline(v)}\n" for k, v in cast(Any, value).items()))
+            text = text.replace(
+                f"#[{key}]\n",
+                f"[{key}]\n" + "".join(f"{_inline(k)} = {_inline(v)}\n" for k, v in cast(Any, value).items()),
+            )
             continue
         line = f"{key} = {_inline(value)}"
         text, found = re.subn(rf"(?m)^#?{key} = .*$", line.replace("\\", "\\\\"), text, count=1)
@@ -31,5 +36,9 @@ def _inline(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{json.dumps(key, ensure_ascii=False)} = {_inline(item)}" for key, item in value.items()) + " }"
+        return (
+            "{ "
+            + ", ".join(f"{json.dumps(key, ensure_ascii=False)} = {_inline(item)}" for key, item in value.items())
+            + " }"
+        )
     return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()

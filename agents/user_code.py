@@ -53,13 +53,17 @@ def load(config: AgentConfig, key: str, code: Code) -> Function:
     return function
 
 
-def gather(config: AgentConfig, key: str, named: Mapping[str, Code], given: Mapping[str, Function] | None) -> dict[str, Function]:
+def gather(
+    config: AgentConfig, key: str, named: Mapping[str, Code], given: Mapping[str, Function] | None
+) -> dict[str, Function]:
     """The functions that a program passes, in its order, then the others that the config names."""
     functions = dict(given or {})
     for name, function in functions.items():
         if not (isinstance(name, str) and 1 <= len(name) <= 100 and callable(function)):
             raise TypeError(f"{key} must map names of 1 to 100 characters to functions, and {name!r} does not")
-    return functions | {name: load(config, f"{key}.{name}", code) for name, code in named.items() if name not in functions}
+    return functions | {
+        name: load(config, f"{key}.{name}", code) for name, code in named.items() if name not in functions
+    }
 
 
 def policy_class(config: AgentConfig, name: str, known: dict[str, str], interface: type[P]) -> type[P]:

@@ -20,7 +20,9 @@ def new_key() -> tuple[str, str]:
     """A private key and its public key, as PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return private.decode(), key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+    return private.decode(), key.public_key().public_bytes(
+        PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    ).decode()
 
 
 def expiry(certificate: str) -> datetime:
@@ -80,7 +82,9 @@ def _named(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _builder(subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, days: int) -> x509.CertificateBuilder:
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, days: int
+) -> x509.CertificateBuilder:
     until = datetime.now(UTC) + timedelta(days)
     builder = x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), VALID_FROM, until)
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)

@@ -1,5 +1,6 @@
 """The embedded amqtt broker. It lets anyone in, so it listens on loopback only."""
 
+import asyncio
 import contextlib
 import logging
 import socket
@@ -10,6 +11,35 @@ from amqtt.errors import BrokerError
 
 from hushmatch.broker.settings import Address
 from hushmatch.protocol.errors import HushmatchError
+
+
+class _Broker(Broker):  # type: ignore[misc]
+    """amqtt goes on accepting clients while it shuts down, and can then wait for ever on one that has just come back."""
+
+    def __init__(self, config: dict[str, object]) -> None:
+        super().__init__(config)
+        self._writers: set[asyncio.StreamWriter] = set()
+
+    async def stream_connected(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
+    ) -> None:
+        self._writers.add(writer)
+        try:
+            with contextlib.suppress(ConnectionError, asyncio.CancelledError):
+                await super().stream_connected(reader, writer, listener_name)
+        finally:
+            self._writers.discard(writer)
+
+    async def hang_up(self) -> None:
+        for server in self._servers.values():
+            server.instance.close()
+        for writer in self._writers:
+            writer.transport.abort()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                while self._writers:
+                    await asyncio.sleep(0.01)
+                await self.shutdown()
 
 
 def free_port() -> int:
@@ -37,7 +67,7 @@ async def embedded_broker(*urls: str) -> AsyncIterator[str]:
         for number, address in enumerate(addresses)
     }
     plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
-    broker = Broker({"listeners": listeners, "plugins": plugins})
+    broker = _Broker({"listeners": listeners, "plugins": plugins})
     try:
         await broker.start()
     except BrokerError as error:
@@ -45,4 +75,4 @@ async def embedded_broker(*urls: str) -> AsyncIterator[str]:
     try:
         yield str(addresses[0])
     finally:
-        await broker.shutdown()
+        await broker.hang_up()

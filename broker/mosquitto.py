@@ -43,11 +43,15 @@ allow_anonymous {"false" if secure else "true"}
 """
     for port in dict.fromkeys(address.port for address in addresses):
         here = [address for address in addresses if address.port == port]
-        loopback = ("127.0.0.1" if here[0].host == "localhost" else here[0].host) if all(a.loopback for a in here) else ""
+        loopback = (
+            ("127.0.0.1" if here[0].host == "localhost" else here[0].host) if all(a.loopback for a in here) else ""
+        )
         text += f"\nlistener {port} {loopback}".rstrip() + "\n"
         text += "protocol websockets\n" * here[0].websocket
         text += "socket_domain ipv4\n" * (here[0].websocket and ":" not in here[0].host)
         text += TLS_LISTENER * here[0].tls
+    if all(address.websocket for address in addresses):  # Mosquitto will not start with WebSocket listeners alone
+        text += "\nlistener 0 local.sock\n"
     return text
 
 
@@ -61,7 +65,9 @@ def access_rules(users: Iterable[tuple[str, Topics]]) -> str:
 
 
 def find_program() -> str:
-    if program := shutil.which("mosquitto", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/usr/local/sbin"])):
+    if program := shutil.which(
+        "mosquitto", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/usr/local/sbin"])
+    ):
         return program
     raise HushmatchError(f"Mosquitto is not installed. Install it with: {INSTALL}")
 

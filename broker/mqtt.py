@@ -72,7 +72,11 @@ class _Client(aiomqtt.Client):
                 self._client.loop_read()
                 buffered = getattr(self._client.socket(), "pending", int)()  # by TLS, unseen by the selector
                 if not buffered and (self._arrivals == before or reads >= READS_PER_TURN):
-                    return
+                    break
+            if self._client.transport == "websockets" and self._client._in_packet["to_process"] > 0:
+                # Mosquitto 2.0 sends 4 KiB of a WebSocket message and then sleeps for 100 ms, unless something wakes it.
+                self._client._send_pingreq()
+                self._write_the_rest()
         except Exception as error:
             self._lose(error)
 
@@ -83,7 +87,7 @@ class _Client(aiomqtt.Client):
 
     def _on_message(self, client: paho.Client, userdata: Any, message: paho.MQTTMessage) -> None:
         self._arrivals += 1
-        self.receiver.on_message(message.topic, message.payload)
+        self.receiver.on_message(message.topic, bytes(message.payload))
 
     def _on_socket_open(self, client: paho.Client, userdata: Any, sock: Any) -> None:
         def watch() -> None:

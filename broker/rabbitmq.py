@@ -21,7 +21,9 @@ def node_files(number: int, addresses: Sequence[Address], folder: Path) -> dict[
     """The files of node `number`, counted from 1. `folder` is where the node will find them, with its certificates."""
     address = addresses[number - 1]
     listener = f"{'127.0.0.1' if address.loopback else '0.0.0.0'}:{address.port}"
-    peers = "".join(f"cluster_formation.classic_config.nodes.{n} = {node_name(n, a)}\n" for n, a in enumerate(addresses, 1))
+    peers = "".join(
+        f"cluster_formation.classic_config.nodes.{n} = {node_name(n, a)}\n" for n, a in enumerate(addresses, 1)
+    )
     config = f"""\
 # Written by hushmatch. Only MQTT over TLS, with a client certificate from the site, is let in.
 listeners.tcp = none

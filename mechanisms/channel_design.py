@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushmatch.protocol.limits import MAX_LABELS
-from hushmatch.mechanisms.tune import T
 
 Array = NDArray[np.float64]
 
 ROW_TOTAL = 2**30
 MAX_RATIO = 1e5  # a sharper table earns nothing more, and would need longer integers
+WORTH_SPLITTING = 0.15  # how unlike its halves must be, or their smaller blocks would cost more than they tell
 RARE = 0.02  # a label this much rarer than the commonest gives blocks too small to learn from
 
 
-def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 30) -> tuple[Array, float]:
+def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 44) -> tuple[Array, float]:
     """Each server's floor, and what the map earns. `rewards` is indexed by server, then cell."""
     servers, cells = rewards.shape
     spare = min(math.exp(epsilon), MAX_RATIO) - 1
@@ -55,14 +55,16 @@ def split_slack(weights: NDArray[np.int64], epsilon: float, patterns: Array, den
     Both halves go to the same server, so this earns as much as before. But they show how that server, and the
     crowd, differ between the two sides, which a table that sends everyone to one server would otherwise never do.
     """
-    ratio, columns = _ratio(epsilon), []
+    ratio = _ratio(epsilon)
+    columns: list[NDArray[np.int64]] = []
     for label, column in enumerate(weights.T):
         least, most = int(column.min()), int(column.max())
         low = int(math.sqrt(least * most / ratio) / 2) + 1
         high = int(low * ratio)
         half = column // 2
         give = np.minimum(half - low, high - (column - half))
-        if len(columns) + weights.shape[1] - label < MAX_LABELS and give.min() >= -2 and give @ density > T("split", 0.15) * (half @ density):
+        room = len(columns) + weights.shape[1] - label < MAX_LABELS
+        if room and give @ density > WORTH_SPLITTING * (half @ density):
             first = half + np.maximum(give, 0) * np.where(patterns[label % len(patterns)] > 0, 1, -1)
             pair = np.stack([first, column - first])
             if (pair.max(axis=1) <= pair.min(axis=1) * math.exp(epsilon) * (1 - 1e-10)).all():
@@ -79,7 +81,7 @@ def _ratio(epsilon: float) -> float:
 def integer_table(rewards: Array, floors: Array, epsilon: float) -> NDArray[np.int64]:
     """Weights by cell and label, whose rows have one exact total. Each server that is worth using gets a label."""
     ratio = _ratio(epsilon)
-    used = np.argsort(-floors)[: min(MAX_LABELS, int((floors >= T("rare", .02) * floors.max()).sum()))]
+    used = np.argsort(-floors)[: min(MAX_LABELS, int((floors >= RARE * floors.max()).sum()))]
     used.sort()
     low = np.maximum(1, (floors[used] * ROW_TOTAL).astype(np.int64))
     room = (low * ratio).astype(np.int64) - low

@@ -7,19 +7,18 @@ import numpy as np
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.offload_policy import Arrivals
 from hushmatch.mechanisms.spectrum import Cosines
-from hushmatch.mechanisms.tune import T
 
-WAVES = int(T("waves", 48))
-MEMORY_REQUESTS = 300_000
+WAVES = 48
+MAX_LABELS_KEPT = 400
 
 
 class Density:
     """A smooth log-density, fitted to the label counts by one Fisher-scoring step for each batch of them."""
 
     def __init__(self, cosines: Cosines) -> None:
-        waves = np.argsort(cosines.frequency, kind="stable")[1 : int(T("waves",48)) + 1]
+        waves = np.argsort(cosines.frequency, kind="stable")[1 : WAVES + 1]
         self._basis = cosines.basis[:, waves]
-        self._precision = 1 / cosines.variances(0, T("dvar", 1.0), T("dcorner", 2.0), 2.5)[waves]
+        self._precision = 1 / cosines.variances(0, variation=1.2, corner=2, power=2.5)[waves]
         self.coefficients = np.zeros(len(waves))
         self.likelihoods = np.zeros((0, len(cosines.basis)), np.float32)  # a row for each label seen lately
         self.counts = np.zeros((0, 2))  # for each row, how often it was drawn and how often its table was
@@ -30,14 +29,14 @@ class Density:
         weights = np.exp(np.maximum(logarithm - logarithm.max(), -12))
         self.cells: Array = weights / weights.sum()
 
-    def learn(self, arrivals: Sequence[Arrivals], keep: int = int(T("dkeep", 400))) -> None:
+    def learn(self, arrivals: Sequence[Arrivals]) -> None:
         telling = [batch for batch in arrivals if len(batch.counts) > 1 and batch.counts.sum()]
         if not telling:
             return
         counts = [np.stack([a.counts, np.full(len(a.counts), a.counts.sum())], axis=1) for a in telling]
-        self.counts = np.concatenate([self.counts, *counts])[-keep:]
+        self.counts = np.concatenate([self.counts, *counts])[-MAX_LABELS_KEPT:]
         self.likelihoods = np.concatenate([self.likelihoods, *(a.likelihoods.T for a in telling)], dtype=np.float32)
-        self.likelihoods = self.likelihoods[-keep:]
+        self.likelihoods = self.likelihoods[-MAX_LABELS_KEPT:]
 
         centred = (self._basis - self.cells @ self._basis) * self.cells[:, None]
         both = (self.likelihoods @ np.column_stack([self.cells, centred]).astype(np.float32)).astype(np.float64)

@@ -14,7 +14,7 @@ HOLDER_CONSTANT = HOLDER_EXPONENT = GAMMA = 1.0  # L, α and γ, as in the paper
 class Arm(NamedTuple):
     """One server in one cell: N, the sample means ŷ, and the uncertainty μ."""
 
-    count: int = 0
+    pulls: int = 0
     price: float = 0.0
     reliability: float = 0.0
     uncertainty: float = math.inf
@@ -64,7 +64,7 @@ class Epco(OffloadPolicy):
         noise = self.draws(2 * len(arms))
         chosen = self.choose(arms, noise[::2], noise[1::2])
         arm = arms[chosen]
-        if not arm.count:
+        if not arm.pulls:
             return chosen, math.inf
         return chosen, psi * (arm.price + noise[2 * chosen]) + (1 - psi) * (arm.reliability + noise[2 * chosen + 1])
 
@@ -104,8 +104,8 @@ class ParetoUcb1(MocMab):
     def choose(self, arms: Sequence[Arm], price_noise: Sequence[float], reliability_noise: Sequence[float]) -> int:
         if UNTRIED in arms:
             return arms.index(UNTRIED)
-        spread = 2 * math.log(sum(arm.count for arm in arms) * (2 * len(arms)) ** 0.25)
-        bonuses = [math.sqrt(spread / arm.count) for arm in arms]
+        spread = 2 * math.log(sum(arm.pulls for arm in arms) * (2 * len(arms)) ** 0.25)
+        bonuses = [math.sqrt(spread / arm.pulls) for arm in arms]
         indices = [(arm.price + bonus, arm.reliability + bonus) for arm, bonus in zip(arms, bonuses, strict=True)]
         front = [
             s
@@ -131,8 +131,8 @@ class ScalarisedUcb1(MocMab):
     def choose(self, arms: Sequence[Arm], price_noise: Sequence[float], reliability_noise: Sequence[float]) -> int:
         if UNTRIED in arms:
             return arms.index(UNTRIED)
-        weight, spread = self.WEIGHTS[self._turn], 2 * math.log(sum(arm.count for arm in arms))
-        indices = [weight * a.price + (1 - weight) * a.reliability + math.sqrt(spread / a.count) for a in arms]
+        weight, spread = self.WEIGHTS[self._turn], 2 * math.log(sum(arm.pulls for arm in arms))
+        indices = [weight * a.price + (1 - weight) * a.reliability + math.sqrt(spread / a.pulls) for a in arms]
         return indices.index(max(indices))
 
 

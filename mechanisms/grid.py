@@ -44,7 +44,9 @@ class Grid:
             except (TypeError, ValueError):
                 index = None
             if index is None:
-                raise ContextError(f"the context's {name} is out of range: it must be a number from {low:g} to {high:g}")
+                raise ContextError(
+                    f"the context's {name} is out of range: it must be a number from {low:g} to {high:g}"
+                )
             cell = cell * cells + (index if index < cells else cells - 1)
         return Secret(cell)
 

@@ -53,7 +53,10 @@ def match_market(
     """A trading round's outcome: each task's sellers, in ascending order. Tasks propose."""
     rank_of = {number: market.ranks(preferences).get for number, preferences in enumerate(sellers)}
     capacities = {number: preferences.capacity for number, preferences in enumerate(sellers)}
-    return [sorted(matched) for matched in defer(dict(enumerate(choices)), rank_of, dict(enumerate(wants)), capacities).values()]
+    return [
+        sorted(matched)
+        for matched in defer(dict(enumerate(choices)), rank_of, dict(enumerate(wants)), capacities).values()
+    ]
 
 
 def stable_match(

@@ -1,5 +1,6 @@
 """The public interface of offloading policies."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -12,7 +13,7 @@ from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.offloading import Block
 
-MIN_EPOCH_REQUESTS = 50
+MIN_EPOCH_REQUESTS = 100
 MAX_EPOCH_REQUESTS = 1500
 
 
@@ -47,7 +48,7 @@ class Evidence:
 
     def is_plausible(self) -> bool:
         """False for means so far outside [0, 1] that honest noise would not put them there in a million blocks."""
-        return max(abs(self.price - 0.5), abs(self.reliability - 0.5)) <= 0.5 + 10 * self.noise_variance**0.5
+        return max(abs(self.price - 0.5), abs(self.reliability - 0.5)) <= 0.5 + 10 * math.sqrt(self.noise_variance)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class OffloadPolicy:
 
     def epoch_requests(self, requests: int) -> int:
         """How many requests the next epoch lasts."""
-        return min(MAX_EPOCH_REQUESTS, max(MIN_EPOCH_REQUESTS, requests // 10))
+        return min(MAX_EPOCH_REQUESTS, max(MIN_EPOCH_REQUESTS, requests // 14))
 
     def bid(self, point: Sequence[float], servers: Sequence[str], psi: float) -> tuple[int, float]:
         """Choose one of a supplier's servers for a noised context. Return its index and its bid; the highest wins."""

@@ -11,12 +11,18 @@ from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.density import Density
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadPolicy, OffloadSetting
 from hushmatch.mechanisms.spectrum import Cosines
-from hushmatch.mechanisms.tune import T
 
-MAX_BLOCKS = int(T("blocks", 96))  # kept for each server
+MAX_BLOCKS = 96  # kept for each server
+MEMORY_REQUESTS = 300_000  # a block's weight falls by e over this many requests
+SURPRISE = 8.0  # the evidence, in nats, at which a server is taken to have changed
+RESTART_REQUESTS = 3000  # after a common change, exploring resumes as if only this many requests had been seen
+MISFIT = 3e-5  # the variance that a block has however large it is, from errors in the grid and the density
+FIRST_GUESS_WEIGHT = 3  # how many observations the first guess at each band's variance is worth
+SHARED_SHARE = 0.2  # the prior variance of what all servers have in common, against that of one server
+
 DRAWS = 8
-MEMORY_REQUESTS = T("memory", 150_000)  # a block's weight falls by e over this many requests
-SURPRISE = T("surprise", 8.0)  # the evidence, in nats, at which a server is taken to have changed
+OPTIMISM = 0.5  # deviations added to each server's level, so that one which is hardly used is still retried
+WANDER_FREQUENCY = 4.5  # draws leave finer detail alone, since blocks could never resolve it
 CONTEXT_FREE_GAP = 0.05  # how far a server's context-free rewards may lie from its mean over contexts
 
 # The columns of `History.facts`.
@@ -62,7 +68,7 @@ class PublishedChannel(OffloadPolicy):
         super().__init__(setting)
         self._cosines = Cosines(setting.shape)
         self._basis = self._cosines.basis.astype(np.float32)
-        self._first_variances = self._cosines.variances(T("level", 0.12), T("var", 0.15), T("corner", 2.0), T("power", 2.0))
+        self._first_variances = self._cosines.variances(level=0.12, variation=0.17, corner=1.35, power=2.4)
         self._density = Density(self._cosines)
         self._histories: dict[str, History] = {}
         self._priors: dict[float, Prior] = {}
@@ -70,17 +76,29 @@ class PublishedChannel(OffloadPolicy):
         self._changed_at = 0
 
     def epoch_requests(self, requests: int) -> int:
-        return min(int(T("emax", 1500)), max(int(T("emin", 50)), int((requests - self._changed_at) / T("ediv", 10))))
+        return super().epoch_requests(requests - self._changed_at)
 
     def learn(self, evidence: Sequence[Evidence], arrivals: Sequence[Arrivals], requests: int) -> None:
         self._requests = requests
         self._density.learn(arrivals)
         cells = len(self._basis)
         for block in evidence:
-            history = self._histories.setdefault(block.server, History(np.zeros((0, cells), np.float32), np.zeros((0, 7))))
+            history = self._histories.setdefault(
+                block.server, History(np.zeros((0, cells), np.float32), np.zeros((0, 7)))
+            )
             likelihood = np.ones(cells) if block.likelihood is None else block.likelihood
-            facts = [block.count, block.price, block.reliability, block.noise_variance, requests, 0, block.likelihood is None]
-            history.likelihoods = np.concatenate([history.likelihoods[1 - MAX_BLOCKS :], [likelihood]], dtype=np.float32)
+            facts = [
+                block.count,
+                block.price,
+                block.reliability,
+                block.noise_variance,
+                requests,
+                0,
+                block.likelihood is None,
+            ]
+            history.likelihoods = np.concatenate(
+                [history.likelihoods[1 - MAX_BLOCKS :], [likelihood]], dtype=np.float32
+            )
             history.facts = np.concatenate([history.facts[1 - MAX_BLOCKS :], np.array([facts])])
             history.unjudged = min(history.unjudged + 1, len(history.facts))
 
@@ -94,17 +112,20 @@ class PublishedChannel(OffloadPolicy):
             fits[server] = self._fit(self._histories[server], prior, psi)
 
         rng = self.setting.rng
-        boldness = T("bold", 0.6) * ((self._requests - self._changed_at + 1000) / 20000) ** (1 - T("slope", 1)) * np.exp((T("tail", 1.3) - 1) * rng.standard_normal((len(servers), DRAWS, 1)))
-        wander = np.sqrt(prior.variances) / (1 + (self._cosines.frequency / T("wander", 5)) ** 2)
+        # Exploring pays most when it is early, so draws start wider than the belief and end narrower.
+        boldness = max(0.3, 0.6 * ((self._requests - self._changed_at + 1000) / 20_000) ** -0.3)
+        wander = np.sqrt(prior.variances) / (1 + (self._cosines.frequency / WANDER_FREQUENCY) ** 2)
         waves = rng.standard_normal((len(servers), DRAWS, len(wander))) * wander * boldness
         for index, server in enumerate(servers):
             if fit := fits.get(server):
                 # Matheron's rule: correct a draw from the prior by what it fails to explain.
-                errors = rng.standard_normal((DRAWS, len(fit.noise))) * np.sqrt(fit.noise) * boldness[index]
+                errors = rng.standard_normal((DRAWS, len(fit.noise))) * np.sqrt(fit.noise) * boldness
                 unexplained = fit.residuals - waves[index] @ fit.design.T - errors
                 waves[index] += unexplained @ fit.inverse @ fit.design * prior.variances
-                spread = prior.variances[0] - prior.variances[0] ** 2 * (fit.design[:, 0] @ fit.inverse @ fit.design[:, 0])
-                waves[index, :, 0] += (T("opt", 1.2) - 1) * max(spread, 0) ** 0.5
+                spread = prior.variances[0] - prior.variances[0] ** 2 * (
+                    fit.design[:, 0] @ fit.inverse @ fit.design[:, 0]
+                )
+                waves[index, :, 0] += OPTIMISM * max(spread, 0) ** 0.5
         rewards = ((waves + prior.mean).astype(np.float32) @ self._basis.T).astype(np.float64).swapaxes(0, 1)
         self._relearn(prior, list(fits.values()))
         patterns = rng.standard_normal((4, len(wander))) * wander @ self._cosines.basis.T
@@ -117,8 +138,8 @@ class PublishedChannel(OffloadPolicy):
         design /= np.maximum(design[:, :1], 1e-30)
         typical = np.clip(facts[:, COUNT] @ facts[:, [PRICE, RELIABILITY]] / facts[:, COUNT].sum(), 0.1, 0.9)
         mix = np.array([psi, 1 - psi])
-        noise = mix**2 @ (typical * (1 - typical)) / facts[:, COUNT] + mix @ mix * facts[:, NOISE] + T("misfit", 1e-5)
-        noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / T("memory", 150000), 20)) + facts[:, DOUBT]
+        noise = mix**2 @ (typical * (1 - typical)) / facts[:, COUNT] + mix @ mix * facts[:, NOISE] + MISFIT
+        noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / MEMORY_REQUESTS, 20)) + facts[:, DOUBT]
         covariance = design * prior.variances @ design.T + np.diag(noise)
         covariance += CONTEXT_FREE_GAP**2 * np.outer(facts[:, CONTEXT_FREE], facts[:, CONTEXT_FREE])
         residuals = facts[:, [PRICE, RELIABILITY]] @ mix - design @ prior.mean
@@ -132,12 +153,12 @@ class PublishedChannel(OffloadPolicy):
             if new := history.unjudged:
                 pull = fit.inverse[-new:] @ fit.residuals
                 misfit = float(pull @ np.linalg.solve(fit.inverse[-new:, -new:], pull))
-                history.surprise = max(0.0, history.surprise + (misfit - T("slack", 3) * new) / 2)
+                history.surprise = max(0.0, history.surprise + (misfit - 3 * new) / 2)
                 judged[server], history.unjudged = new, 0
         changed = [server for server in judged if self._histories[server].surprise > SURPRISE]
         shaken = [server for server in judged if self._histories[server].surprise > SURPRISE / 3]
         if changed and len(shaken) >= max(2, len(judged) / 3):  # a common cause, which may have moved idle servers too
-            changed, self._changed_at = list(fits), self._requests - int(T("restart", 3000))
+            changed, self._changed_at = list(fits), self._requests - RESTART_REQUESTS
         for server in changed:
             history, new = self._histories[server], judged.get(server, 0)
             keep = slice(-new - 1, None)
@@ -153,11 +174,12 @@ class PublishedChannel(OffloadPolicy):
         information = sum(((fit.inverse @ fit.design) * fit.design).sum(axis=0) for fit in fits)
         used = self._cosines.by_band(prior.variances * information)
         found = self._cosines.by_band((prior.variances**2 * pulls**2).sum(axis=0) / self._first_variances)
-        target = self._first_variances * (found + T("hyper", 2)) / (used + T("hyper", 2))
+        target = self._first_variances * (found + FIRST_GUESS_WEIGHT) / (used + FIRST_GUESS_WEIGHT)
         prior.variances = np.sqrt(prior.variances * target)
-        shared = np.where(self._cosines.band == 0, 0.1, T("shared", 0.2) * prior.variances + 1e-12)
-        offset = prior.mean - 0.5 * (self._cosines.band == 0)
-        prior.mean += T("mstep", 0.125) * (pulls.sum(axis=0) - offset / shared) / (len(fits) / prior.variances + 1 / shared) * 4
+        level = self._cosines.band == 0
+        shared = np.where(level, 0.1, SHARED_SHARE * prior.variances + 1e-12)
+        pull = pulls.sum(axis=0) - (prior.mean - 0.5 * level) / shared
+        prior.mean += 0.4 * pull / (len(fits) / prior.variances + 1 / shared)
 
     def state(self) -> object:
         density = self._density

@@ -1,7 +1,6 @@
 """Surfaces over the grid as sums of cosines, so that a prior on smoothness is one variance for each frequency."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -14,7 +13,9 @@ class Cosines:
     """`basis[cell, wave]` has a mean square of 1 for each wave. Wave 0 is the constant, and alone in band 0."""
 
     def __init__(self, shape: Sequence[int]) -> None:
-        self.basis: Array = reduce(np.kron, map(_waves, shape))
+        self.basis: Array = np.ones((1, 1))
+        for side in shape:
+            self.basis = np.kron(self.basis, _waves(side)).astype(np.float64)
         self.frequency: Array = np.sqrt((np.indices(shape) ** 2).sum(axis=0)).ravel()
         self.band = np.digitize(self.frequency, BAND_EDGES)
 
@@ -27,7 +28,7 @@ class Cosines:
 
     def by_band(self, values: Array) -> Array:
         """For each wave, the sum of `values` over its band."""
-        return np.bincount(self.band, values).astype(np.float64)[self.band]
+        return np.asarray(np.bincount(self.band, values)[self.band], np.float64)
 
 
 def _waves(side: int) -> Array:

@@ -63,7 +63,7 @@ class TradePolicy:
 
 
 class ScoreRelease(NamedTuple):
-    count: int  # type: ignore[assignment]
+    scores: int
     noised_total: int
 
 

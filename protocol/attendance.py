@@ -30,7 +30,9 @@ class Attendance:
     def back_off(self, now: float, delay_s: float, deadline_s: float) -> float:
         """Bar a member that held a round up. The bar doubles with each whole deadline that it has wasted."""
         forgiven = max(0.0, now - self.barred_until) / FORGIVE_S
-        self._strikes = min(20.0, max(0.0, self._strikes - forgiven) + min(1.0, max(LEAST_STRIKE, delay_s / deadline_s)))
+        self._strikes = min(
+            20.0, max(0.0, self._strikes - forgiven) + min(1.0, max(LEAST_STRIKE, delay_s / deadline_s))
+        )
         bar_s: float = min(MAX_BACK_OFF_S, 2 * deadline_s * (2**self._strikes - 1))
         self.barred_until = now + bar_s
         return bar_s

@@ -1,7 +1,7 @@
 """The envelope: `[version, credential, nonce, payload]`, signed when the nonce is empty and sealed otherwise."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nacl import bindings
@@ -44,14 +44,16 @@ class Envelope:
 class Codec:
     """Writes and reads envelopes for one identity."""
 
-    def __init__(self, keys: Keys, credential: bytes, site_key: bytes) -> None:
+    def __init__(
+        self, keys: Keys, credential: bytes, site_key: bytes, nonces: Callable[[int], bytes] = os.urandom
+    ) -> None:
         self.me = Credential.read(credential, site_key)
         self.signer = Signer(keys.sign_seed)
         self.credential = credential
         self.site_key = site_key
         self.revocations = Revocations(version=0, keys=[])
         self._revoked: frozenset[bytes] = frozenset()
-        self._box_secret = keys.box_secret
+        self._box_secret, self._nonces = keys.box_secret, nonces
         self._peers: dict[bytes, Peer] = {}
 
     def revoke(self, signed: bytes) -> bool:
@@ -92,7 +94,7 @@ class Codec:
         return pack([limits.VERSION, self.credential, b"", payload])
 
     def seal(self, to: Peer, messages: Sequence[Message], session: int = 0, serial: int = 0) -> bytes:
-        nonce = os.urandom(NONCE_BYTES)
+        nonce = self._nonces(NONCE_BYTES)
         payload = bindings.crypto_box_easy_afternm(_body(to.name, session, serial, messages), nonce, to.shared_key)
         return pack([limits.VERSION, self.credential, nonce, payload])
 

@@ -50,7 +50,7 @@ class Fleet:
 
     def check(self, header: Header, body: OffloadBody) -> list[Entry]:
         """Re-run the selection, and return its entries if the header commits to exactly those."""
-        if any(len(row) != len(self.servers) for row in (body.free, *(r.scores for r in body.requests))):
+        if {len(body.free), *(len(request.scores) for request in body.requests)} != {len(self.servers)}:
             raise Violation("record", "the slots or scores do not fit the roster")
         free = list(body.free)
         entries = [entry for request in body.requests for entry in self.serve(request, free)]
