@@ -48,13 +48,19 @@ OUTPUT_SHOWN_BYTES = 1500
 Launch = Callable[[Path], AbstractAsyncContextManager[asyncio.Future[Any]]]
 
 
-async def examine(role: str, launch: Launch, broker: Mapping[str, Any], subject_url: str | None = None, host: Host | None = None) -> Report:
+async def examine(
+    role: str, launch: Launch, broker: Mapping[str, Any], subject_url: str | None = None, host: Host | None = None
+) -> Report:
     """`launch(config)` runs the subject for as long as its block lasts, and yields a future for its exit."""
     report = Report(role)
     with tempfile.TemporaryDirectory(prefix="hushmatch-") as folder:
         prefix = f"{broker.get('prefix', 'hushmatch')}/kit-{secrets.token_hex(4)}"
         site = Site.create(Path(folder, "site"), {**broker, "prefix": prefix}, round_interval_s=0.2, own_broker=True)
-        path = site.path(role) if role in ("manager", "platform") else site.enroll(role, ["subject"], SETTINGS.get(role))[0]
+        path = (
+            site.path(role)
+            if role in ("manager", "platform")
+            else site.enroll(role, ["subject"], SETTINGS.get(role))[0]
+        )
         subject = load_config(path)
         text = path.read_text("utf-8") + TABLES.get(role, "")
         path.write_text(text.replace(subject.broker.urls[0], subject_url) if subject_url else text, "utf-8")
@@ -77,7 +83,9 @@ async def examine(role: str, launch: Launch, broker: Mapping[str, Any], subject_
     return report
 
 
-async def check_command(role: str, command: Sequence[str], broker: Mapping[str, Any], websocket: bool = False) -> Report:
+async def check_command(
+    role: str, command: Sequence[str], broker: Mapping[str, Any], websocket: bool = False
+) -> Report:
     with tempfile.TemporaryFile() as output:
 
         @contextlib.asynccontextmanager
@@ -86,7 +94,12 @@ async def check_command(role: str, command: Sequence[str], broker: Mapping[str, 
             words += [str(config)] * (words == list(command))
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *words, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output, process_group=0, env=os.environ | {"HUSHMATCH_CONFIG": str(config)}
+                    *words,
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    process_group=0,
+                    env=os.environ | {"HUSHMATCH_CONFIG": str(config)},
                 )
             except OSError as error:
                 raise HushmatchError(f"cannot start {words[0]}: {error.strerror}") from None

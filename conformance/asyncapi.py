@@ -10,7 +10,12 @@ from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.values import Model
 
 MESSAGES: dict[str, type[Message]] = vars(envelope)["REGISTRY"]
-RECORDS: tuple[type[Model], ...] = (offloading.OffloadRoster, offloading.OffloadBody, trading.TradeRoster, trading.TradeBody)
+RECORDS: tuple[type[Model], ...] = (
+    offloading.OffloadRoster,
+    offloading.OffloadBody,
+    trading.TradeRoster,
+    trading.TradeBody,
+)
 
 DESCRIPTION = (
     "Each MQTT payload is a msgpack envelope, [version, credential, nonce, payload], that is signed or sealed. "
@@ -42,16 +47,33 @@ def document() -> dict[str, Any]:
             keys += [(f"{sender}Rounds", BROADCAST[sender])] if message in (Call, Proposal, Commit) else []
             for key, to in keys:
                 parameters = ["prefix", "zone", "sender", *(["recipient"] if to.startswith("{") else [])]
-                blank = {"address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}", "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters}}
-                channels.setdefault(key, blank | {"messages": {}})["messages"][name] = {"$ref": f"#/components/messages/{name}"}
+                blank = {
+                    "address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}",
+                    "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters},
+                }
+                channels.setdefault(key, blank | {"messages": {}})["messages"][name] = {
+                    "$ref": f"#/components/messages/{name}"
+                }
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "hushmatch", "version": str(limits.VERSION), "description": DESCRIPTION},
         "defaultContentType": "application/msgpack",
-        "servers": {"broker": {"host": "{host}", "protocol": "secure-mqtt", "protocolVersion": "3.1.1", "variables": {"host": {"default": "localhost:8883"}}}},
+        "servers": {
+            "broker": {
+                "host": "{host}",
+                "protocol": "secure-mqtt",
+                "protocolVersion": "3.1.1",
+                "variables": {"host": {"default": "localhost:8883"}},
+            }
+        },
         "channels": channels,
         "operations": {
-            key: {"action": "send", "channel": {"$ref": f"#/channels/{key}"}, "bindings": {"mqtt": {"qos": 0, "retain": False}}} for key in channels
+            key: {
+                "action": "send",
+                "channel": {"$ref": f"#/channels/{key}"},
+                "bindings": {"mqtt": {"qos": 0, "retain": False}},
+            }
+            for key in channels
         },
         "components": {
             "parameters": {
@@ -61,7 +83,12 @@ def document() -> dict[str, Any]:
                 "recipient": {"description": "The name in the recipient's credential."},
             },
             "messages": {
-                name: {"name": name, "summary": message.__doc__, "payload": {"$ref": f"#/components/schemas/{name}"}, "x-signed": message.signed}
+                name: {
+                    "name": name,
+                    "summary": message.__doc__,
+                    "payload": {"$ref": f"#/components/schemas/{name}"},
+                    "x-signed": message.signed,
+                }
                 for name, message in MESSAGES.items()
             },
             "schemas": schemas(),

@@ -51,7 +51,10 @@ class BrokerExam:
             return arrived
 
     async def delivery(self) -> str:
-        require(await self.through([b"hello"]), f"nothing arrives on {self.topic}; check the broker's access rules, and --prefix")
+        require(
+            await self.through([b"hello"]),
+            f"nothing arrives on {self.topic}; check the broker's access rules, and --prefix",
+        )
         return ""
 
     async def order(self) -> str:
@@ -76,7 +79,11 @@ class BrokerExam:
         chunks = [bytes(FULL_CHUNK_BYTES)] * transfer.WINDOW_CHUNKS * self.carries_chunks
         for sent in filter(None, ([bytes(300)] * BURST, chunks)):
             count = len(await self.through(sent))
-            require(count == len(sent), f"{count:,} of {len(sent):,} messages of {len(sent[0]):,} bytes arrived; raise the broker's queue limits")
+            require(
+                count == len(sent),
+                f"{count:,} of {len(sent):,} messages of {len(sent[0]):,} bytes arrived; raise the "
+                "broker's queue limits",
+            )
         return ""
 
     async def reconnection(self) -> str:
@@ -86,11 +93,16 @@ class BrokerExam:
 
     async def latency(self) -> str:
         times_ms = [1000 * seconds for _, seconds in await self.through([bytes(300)] * 50, one_by_one=True)]
-        require(times_ms and (median := statistics.median(times_ms)) <= SLOWEST_MEDIAN_MS, "messages take too long; look at the network and the broker's load")
+        require(
+            times_ms and (median := statistics.median(times_ms)) <= SLOWEST_MEDIAN_MS,
+            "messages take too long; look at the network and the broker's load",
+        )
         return f"median {median:.1f} ms"
 
 
-def _connect(settings: BrokerSettings, topics: Topics, extra: Sequence[str] = ()) -> contextlib.AbstractAsyncContextManager[Inbox]:
+def _connect(
+    settings: BrokerSettings, topics: Topics, extra: Sequence[str] = ()
+) -> contextlib.AbstractAsyncContextManager[Inbox]:
     return attach(MqttLink(settings), extra or topics.subscriptions, WAIT_S)
 
 
@@ -123,7 +135,11 @@ async def _access(exam: BrokerExam, intruders: Sequence[tuple[BrokerSettings, To
         return None
 
     everything = f"{exam.sender[1].prefix}/{exam.sender[1].zone}/#"
-    attempts = [stranger_gets_in(), *(writes(*i) for i in intruders), *(reads(*i, f) for i in intruders for f in (exam.topic, everything))]
+    attempts = [
+        stranger_gets_in(),
+        *(writes(*i) for i in intruders),
+        *(reads(*i, f) for i in intruders for f in (exam.topic, everything)),
+    ]
     problems = [problem for problem in await asyncio.gather(*attempts) if problem]
     require(not problems, "; ".join(problems[:3]))
     return f"{len(attempts)} attempts refused"
@@ -136,8 +152,14 @@ async def check_broker(given: Mapping[str, Any], site_folder: Path | None = None
         if site and site.broker.certifies and not site.broker.cluster_folder.exists():
             site.add_zone(zone)
             stack.callback(site.remove_zone, zone)
-            members = [site.enroll(role, [f"{zone}-{n}"], zone=zone)[0] for n, role in enumerate(("device", "device", "supplier", "buyer", "seller"))]
-            clients = [_client(load_config(path), given) for path in (site.path("manager", zone), *members, site.path("platform", zone))]
+            members = [
+                site.enroll(role, [f"{zone}-{n}"], zone=zone)[0]
+                for n, role in enumerate(("device", "device", "supplier", "buyer", "seller"))
+            ]
+            clients = [
+                _client(load_config(path), given)
+                for path in (site.path("manager", zone), *members, site.path("platform", zone))
+            ]
             exam = BrokerExam(clients[1], clients[0])
             steps = {"BRK-7": lambda: _access(exam, clients[2:])}
         else:
@@ -157,11 +179,21 @@ def _as_operator(site: Site | None, given: Mapping[str, Any], zone: str) -> Brok
         client = _client(load_config(site.path("operator")), given)
         return BrokerExam(client, client)
     settings = check(BrokerSettings, dict(given), Path("the options"))
-    return BrokerExam((settings, Topics(settings.prefix, zone, "device", "sender")), (settings, Topics(settings.prefix, zone, "manager", "manager")))
+    return BrokerExam(
+        (settings, Topics(settings.prefix, zone, "device", "sender")),
+        (settings, Topics(settings.prefix, zone, "manager", "manager")),
+    )
 
 
 async def _run(exam: BrokerExam, more: Mapping[str, Callable[[], Awaitable[str]]], report: Report) -> None:
-    steps = {"BRK-1": exam.delivery, "BRK-2": exam.order, "BRK-3": exam.sizes, "BRK-4": exam.bursts, "BRK-5": exam.reconnection, "BRK-6": exam.latency}
+    steps = {
+        "BRK-1": exam.delivery,
+        "BRK-2": exam.order,
+        "BRK-3": exam.sizes,
+        "BRK-4": exam.bursts,
+        "BRK-5": exam.reconnection,
+        "BRK-6": exam.latency,
+    }
     for id, step in (steps | dict(more)).items():
         try:
             report.passed(id, await step())

@@ -73,12 +73,20 @@ class CoordinatorScript:
         stage, hello = self.stage, Hello(nonce=os.urandom(16), versions=[limits.VERSION, 999])
         with stage.checking("SES-7", vital=True):
             mark, until = stage.mark(), stage.loop.time() + stage.patience_s
-            while not stage.since(mark, Welcome) and stage.loop.time() < until and not stage.gone:  # the subject may still be starting
+            while (
+                not stage.since(mark, Welcome) and stage.loop.time() < until and not stage.gone
+            ):  # the subject may still be starting
                 puppet.send(hello)
                 await asyncio.sleep(0.1)
-            welcome = await stage.expect(mark, Welcome, "a Welcome", lambda sent: sent.nonce == hello.nonce, to=puppet.name, within_s=0.5)
-            require(welcome.version == limits.VERSION and welcome.session, "it must choose version 1 and a session above 0")
-            require((welcome.terms is None) == (stage.role == "platform"), "a manager sends terms, and a platform does not")
+            welcome = await stage.expect(
+                mark, Welcome, "a Welcome", lambda sent: sent.nonce == hello.nonce, to=puppet.name, within_s=0.5
+            )
+            require(
+                welcome.version == limits.VERSION and welcome.session, "it must choose version 1 and a session above 0"
+            )
+            require(
+                (welcome.terms is None) == (stage.role == "platform"), "a manager sends terms, and a platform does not"
+            )
         puppet.session = welcome.session
 
     async def seat(self, puppet: Puppet) -> None:
@@ -101,10 +109,14 @@ class CoordinatorScript:
             session, puppet.session = puppet.session, 2**52
             self.beat(puppet)
             puppet.session = session
-            await stage.expect(mark, Notice, "a rejoin notice", lambda sent: (sent.code, sent.session) == ("rejoin", 2**52))
+            await stage.expect(
+                mark, Notice, "a rejoin notice", lambda sent: (sent.code, sent.session) == ("rejoin", 2**52)
+            )
         with stage.checking("SES-9"):
             raw = puppet.send(Heartbeat(standing=7, as_of=0, free={}, view=2**50, call=0))
-            await stage.expect(mark, Notice, "a resend notice for an input that it does not hold", lambda sent: sent.code == "resend")
+            await stage.expect(
+                mark, Notice, "a resend notice for an input that it does not hold", lambda sent: sent.code == "resend"
+            )
             mark = stage.mark()
             puppet.publish(raw, "the same envelope again")
             await stage.forbid(mark, Notice, "in answer to a replayed envelope", lambda sent: sent.code == "resend")
@@ -120,10 +132,16 @@ class CoordinatorScript:
         record = proposal.header.hash()
         puppet.send(Ack(record=record, signature=puppet.codec.signer.sign("ack", signed or record)))
 
-    async def proposal(self, mark: int, after_attempt: int = 0, within_s: float = ANSWER_S) -> tuple[Proposal, list[Puppet]]:
+    async def proposal(
+        self, mark: int, after_attempt: int = 0, within_s: float = ANSWER_S
+    ) -> tuple[Proposal, list[Puppet]]:
         round = self.witness.round + 1
         proposal = await self.stage.expect(
-            mark, Proposal, f"a Proposal for round {round}", lambda p: p.header.round >= round and p.header.attempt > after_attempt, within_s=within_s
+            mark,
+            Proposal,
+            f"a Proposal for round {round}",
+            lambda p: p.header.round >= round and p.header.attempt > after_attempt,
+            within_s=within_s,
         )
         with self.stage.checking("RND-7", vital=True):
             require(proposal.header.round == round, f"round {round} comes next")
@@ -168,7 +186,10 @@ class ManagerScript(CoordinatorScript):
         super().__init__(stage)
         for number in range(2):
             supplier = stage.puppet("supplier", f"kit-supplier-{number}")
-            self.voters[supplier], self.free[supplier] = Offer(version=1, servers=[Server(name="main", kinds=["echo"])]), {"main": 2}
+            self.voters[supplier], self.free[supplier] = (
+                Offer(version=1, servers=[Server(name="main", kinds=["echo"])]),
+                {"main": 2},
+            )
         self.device = stage.puppet("device", "kit-device")
         self.ask = Ask(kind="echo", psi=50, table=NO_TABLE, label=Released(0), fresh=False, avoid=[], ids=[])
 
@@ -179,17 +200,37 @@ class ManagerScript(CoordinatorScript):
         await self.join(device)
         mark = stage.mark()
         with stage.checking("MAN-3"):
-            device.send(Requests(asks=[self.ask.model_copy(update={"kind": "no such kind", "ids": [1]})], replace=False))
-            await stage.expect(mark, offloading.Waiting, "Waiting, for an unknown kind", lambda sent: sent.reason == "unknown_kind", to=device.name)
+            device.send(
+                Requests(asks=[self.ask.model_copy(update={"kind": "no such kind", "ids": [1]})], replace=False)
+            )
+            await stage.expect(
+                mark,
+                offloading.Waiting,
+                "Waiting, for an unknown kind",
+                lambda sent: sent.reason == "unknown_kind",
+                to=device.name,
+            )
         with stage.checking("MAN-1"):
             device.send(offloading.TableRequest(kind="echo", epsilon=500, psi=50))
             table = await stage.expect(mark, offloading.Table, "a Table", to=device.name)
-            require(table.shape == [16, 16] and table.kind == "echo" and table.id, "it is not for this kind and the site's grid")
+            require(
+                table.shape == [16, 16] and table.kind == "echo" and table.id,
+                "it is not for this kind and the site's grid",
+            )
             Channel.check(table.weights, table.shape, 500)
             self.ask.table = table.id
         with stage.checking("MAN-4"):
             zero = Released(0)
-            block = offloading.Block(kind="echo", server="main", table=NO_TABLE, label=zero, count=9, epsilon=1000, price=zero, reliability=zero)
+            block = offloading.Block(
+                kind="echo",
+                server="main",
+                table=NO_TABLE,
+                label=zero,
+                count=9,
+                epsilon=1000,
+                price=zero,
+                reliability=zero,
+            )
             for _ in range(2):
                 mark = stage.mark()
                 next(iter(self.voters)).send(offloading.Report(id=b"report", blocks=[block]))
@@ -204,19 +245,32 @@ class ManagerScript(CoordinatorScript):
     def check(self, proposal: Proposal) -> list[str]:
         roster, body = parse(OffloadRoster, proposal.roster), parse(OffloadBody, proposal.body)
         offers = {puppet.name: vars(offer)["servers"] for puppet, offer in self.voters.items()}
-        require(all(offers.get(o.supplier) == o.servers for o in roster.offers) and set(body.free) == {2}, "it alters an offer")
+        require(
+            all(offers.get(o.supplier) == o.servers for o in roster.offers) and set(body.free) == {2},
+            "it alters an offer",
+        )
         ids = [id for entry in Fleet(roster).check(proposal.header, body) for id in entry.ids]
-        require(sorted(ids) == self.ask.ids[: sum(body.free)], "it does not serve the requests that there are slots for")
+        require(
+            sorted(ids) == self.ask.ids[: sum(body.free)], "it does not serve the requests that there are slots for"
+        )
         return [offer.supplier for offer in roster.offers]
 
     async def committed(self, mark: int, commit: Commit) -> None:
         with self.stage.checking("MAN-2"):
             given = await self.stage.expect(mark, Assignment, "an Assignment", to=self.device.name)
             require(given.commit == self.witness.last_commit, "it does not hold the commit's envelope")
-            require(sorted(id for entry in given.entries for id in entry.ids) == self.ask.ids, "it does not hold all the device's entries")
+            require(
+                sorted(id for entry in given.entries for id in entry.ids) == self.ask.ids,
+                "it does not hold all the device's entries",
+            )
             roots = [root_from(entry.leaf(), proof) for entry, proof in zip(given.entries, given.proofs, strict=False)]
-            require(roots == [commit.header.outcome] * len(given.entries), "a proof does not lead to the header's outcome")
-            require({puppet.codec.credential for puppet in self.voters} <= set(given.suppliers), "a supplier's credential is missing")
+            require(
+                roots == [commit.header.outcome] * len(given.entries), "a proof does not lead to the header's outcome"
+            )
+            require(
+                {puppet.codec.credential for puppet in self.voters} <= set(given.suppliers),
+                "a supplier's credential is missing",
+            )
 
 
 class PlatformScript(CoordinatorScript):
@@ -226,7 +280,12 @@ class PlatformScript(CoordinatorScript):
         super().__init__(stage)
         self.buyer = stage.puppet("buyer", "kit-buyer")
         sellers = [stage.puppet("seller", f"kit-seller-{number}") for number in range(2)]
-        self.demand = Demand(version=1, tasks=[Task("a").listing, Task("b").listing], sellers=[s.name for s in sellers], rankings=[[0, 1], [1, 0]])
+        self.demand = Demand(
+            version=1,
+            tasks=[Task("a").listing, Task("b").listing],
+            sellers=[s.name for s in sellers],
+            rankings=[[0, 1], [1, 0]],
+        )
         self.preferences = {
             seller.name: Preferences(version=1, salt=os.urandom(32), tasks=tasks, min_price=0, capacity=1)
             for seller, tasks in zip(sellers, (["b", "a"], ["a", "b"]), strict=True)
@@ -238,7 +297,13 @@ class PlatformScript(CoordinatorScript):
         for puppet in self.voters:
             await self.seat(puppet)
         with self.stage.checking("PLT-1"):
-            await self.stage.expect(mark, View, "a View of both sellers", lambda view: sorted(view.sellers) == self.demand.sellers, to=self.buyer.name)
+            await self.stage.expect(
+                mark,
+                View,
+                "a View of both sellers",
+                lambda view: sorted(view.sellers) == self.demand.sellers,
+                to=self.buyer.name,
+            )
 
     def stir(self) -> None:
         self.free[self.buyer] = {task.id: 1 for task in self.demand.tasks}
@@ -251,11 +316,21 @@ class PlatformScript(CoordinatorScript):
     def check(self, proposal: Proposal) -> list[str]:
         market, body = Market(roster := parse(TradeRoster, proposal.roster)), parse(TradeBody, proposal.body)
         market.check_shape(proposal.header, body)
-        require([buyer.tasks for buyer in roster.buyers] == [self.demand.tasks] and body.rankings == [self.demand.commitment()], "it alters the demand")
+        require(
+            [buyer.tasks for buyer in roster.buyers] == [self.demand.tasks]
+            and body.rankings == [self.demand.commitment()],
+            "it alters the demand",
+        )
         preferences = [self.preferences[name] for name in roster.sellers if name in self.preferences]
-        require([p.commitment() for p in preferences] == roster.commitments and body.wants == [1, 1], "it alters a commitment or what tasks want")
+        require(
+            [p.commitment() for p in preferences] == roster.commitments and body.wants == [1, 1],
+            "it alters a commitment or what tasks want",
+        )
         choices = market.choices(self.demand)
-        require(body.matches == match_market(market, choices, body.wants, preferences), "it is not the stable matching that is best for the tasks")
+        require(
+            body.matches == match_market(market, choices, body.wants, preferences),
+            "it is not the stable matching that is best for the tasks",
+        )
         for task, ranking in enumerate(choices):
             market.check_task(body, task, ranking)
         for seller, own in enumerate(preferences):

@@ -9,11 +9,26 @@ from hushmatch.conformance.stage import QUIET_S, Heard, Stage, garbage, require
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import verify
-from hushmatch.protocol.messages import Ack, Call, Commit, Header, Heartbeat, Hello, KindTerms, Message, Notice, Proposal, Terms, Welcome
+from hushmatch.protocol.messages import (
+    Ack,
+    Call,
+    Commit,
+    Header,
+    Heartbeat,
+    Hello,
+    KindTerms,
+    Message,
+    Notice,
+    Proposal,
+    Terms,
+    Welcome,
+)
 from hushmatch.protocol.topics import COORDINATOR
 from hushmatch.protocol.values import Model, pack
 
-TERMS = Terms(bidding="", horizon=100_000, features=2, default=KindTerms(max_price=10**7, max_latency_ms=10_000), kinds={})
+TERMS = Terms(
+    bidding="", horizon=100_000, features=2, default=KindTerms(max_price=10**7, max_latency_ms=10_000), kinds={}
+)
 
 
 @dataclass
@@ -81,20 +96,40 @@ class MemberScript:
         self.joined_at = stage.mark()
         self.boss.send(self.welcome(stage.since(0, Hello)[-1].nonce, self.session))
         with stage.checking("SES-3", vital=True):
-            await stage.expect(self.joined_at, Message, "an envelope in the new session", lambda m: stage.envelope_of(m).session == self.session)
+            await stage.expect(
+                self.joined_at,
+                Message,
+                "an envelope in the new session",
+                lambda m: stage.envelope_of(m).session == self.session,
+            )
 
     def _check_stamp(self, heard: Heard) -> None:
         envelope = heard.envelope
-        if heard.to == self.boss.name and not heard.message.signed and envelope is not self._last_envelope and envelope.session > 3:
+        if (
+            heard.to == self.boss.name
+            and not heard.message.signed
+            and envelope is not self._last_envelope
+            and envelope.session > 3
+        ):
             with self.stage.checking("SES-3"):
                 require(1 << 30 < envelope.session <= self.session, f"nobody opened the session {envelope.session}")
-                require(envelope.serial > self._serials.get(envelope.session, 0), f"the serial number {envelope.serial} is not new")
+                require(
+                    envelope.serial > self._serials.get(envelope.session, 0),
+                    f"the serial number {envelope.serial} is not new",
+                )
             self._last_envelope, self._serials[envelope.session] = envelope, envelope.serial
 
     def header(self, record: Record) -> Header:
         self.attempt += 1
         roster, body = digest("roster", pack(record.roster)), digest("body", pack(record.body))
-        return Header(round=self.round + 1, attempt=self.attempt, previous=self.head, roster=roster, body=body, outcome=record.outcome)
+        return Header(
+            round=self.round + 1,
+            attempt=self.attempt,
+            previous=self.head,
+            roster=roster,
+            body=body,
+            outcome=record.outcome,
+        )
 
     def signed_commit(self, header: Header) -> bytes:
         self.round, self.head, self.attempt = header.round, header.hash(), 0
@@ -139,10 +174,17 @@ class VoterScript(MemberScript):
         """A heartbeat that is up to date with all that has been sent."""
         mark, number = self.stage.mark(), self.session + self.stage.mark()
         self.boss.send(Call(number=number, tenders=[]))
-        return await self.stage.expect(mark, Heartbeat, "a Heartbeat that answers the Call", lambda beat: beat.call == number)
+        return await self.stage.expect(
+            mark, Heartbeat, "a Heartbeat that answers the Call", lambda beat: beat.call == number
+        )
 
     def propose(self, record: Record, body: Model | None = None) -> Proposal:
-        proposal = Proposal(header=self.header(record), roster=pack(record.roster), body=pack(body or record.body), last_commit=self.last_commit)
+        proposal = Proposal(
+            header=self.header(record),
+            roster=pack(record.roster),
+            body=pack(body or record.body),
+            last_commit=self.last_commit,
+        )
         self.boss.send(proposal)
         return proposal
 
@@ -154,7 +196,9 @@ class VoterScript(MemberScript):
                 if again:
                     mark = stage.mark()
                     self.boss.publish(self.boss.codec.sign(proposal), "the same Proposal, on its own topic")
-                ack = await stage.expect(mark, Ack, "an Ack of the header's hash", lambda ack: ack.record == proposal.header.hash())
+                ack = await stage.expect(
+                    mark, Ack, "an Ack of the header's hash", lambda ack: ack.record == proposal.header.hash()
+                )
                 verify(stage.subject_as_peer(self.boss.codec).sign_key, "ack", ack.record, ack.signature)
         return proposal.header
 

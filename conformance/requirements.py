@@ -23,7 +23,8 @@ def _each(roles: tuple[str, ...], on_the_wire: bool = True, **texts: str) -> lis
 _ALL = [
     *_each(
         AGENTS,
-        ENV_1="Publish only valid envelopes, with your own credential, on your own topics, along each message's routes.",
+        ENV_1="Publish only valid envelopes, with your own credential, on your own topics, along each "
+        "message's routes.",
         ENV_2="Drop malformed, oversized and forged envelopes, and keep working.",
         ENV_3="Drop envelopes whose credential your site did not sign.",
     ),
@@ -38,7 +39,8 @@ _ALL = [
         MEMBERS,
         SES_1="Send `Hello` at least every 2 s until you are welcomed.",
         SES_2="Ignore a `Welcome` that does not repeat your nonce.",
-        SES_3="Put your session, and a serial number higher than the last, in every sealed envelope to your coordinator.",
+        SES_3="Put your session, and a serial number higher than the last, in every sealed envelope to your "
+        "coordinator.",
         SES_4="On a `rejoin` notice for your session, say `Hello` again.",
     ),
     *_each(
@@ -52,7 +54,9 @@ _ALL = [
         SES_8="Answer an envelope of a session that you did not open with a `rejoin` notice.",
         SES_9="Drop an envelope whose serial number is not higher than the last of its session.",
     ),
-    *_each(MEMBERS, False, SES_10="Stop on a `revoked` notice, and on a `superseded` or `version` notice for your session."),
+    *_each(
+        MEMBERS, False, SES_10="Stop on a `revoked` notice, and on a `superseded` or `version` notice for your session."
+    ),
     *_each(
         VOTERS,
         RND_1="Acknowledge a right proposal, with a valid signature, and again if it comes again.",
@@ -76,12 +80,14 @@ _ALL = [
         DEV_3="Repeat unanswered requests at least every 2 s, under the same label, and no longer as fresh.",
         DEV_4="Send no task unless its entry's proof leads to a commit that the manager signed.",
         DEV_5="Send a granted task to its supplier, citing the commit, and confirm its result with `Done`.",
-        DEV_6="Poll a supplier that has not answered, and ask for another only after five silent polls over a working link.",
+        DEV_6="Poll a supplier that has not answered, and ask for another only after five silent polls over a "
+        "working link.",
     ),
     *_each(
         ("device",),
         False,
-        DEV_7="Store each release and its charge before sending it, and release on a schedule that ignores the context.",
+        DEV_7="Store each release and its charge before sending it, and release on a schedule that ignores the "
+        "context.",
         DEV_8="List a request in `learn` only if it drew its own label, and for one supplier only.",
         DEV_9="Accept or decline on released values only.",
     ),
@@ -92,7 +98,11 @@ _ALL = [
         SUP_3="Fetch a large task in chunks, and serve a large result in chunks.",
         SUP_4="Release blocks after their epoch ends, and repeat a `Report` unchanged until it is filed.",
     ),
-    *_each(("supplier",), False, SUP_5="Put each outcome in one block, and add discrete Laplace noise of scale 2Q/ε to each sum."),
+    *_each(
+        ("supplier",),
+        False,
+        SUP_5="Put each outcome in one block, and add discrete Laplace noise of scale 2Q/ε to each sum.",
+    ),
     *_each(
         ("manager",),
         MAN_1="Answer a `TableRequest` with a table that passes the device's check.",

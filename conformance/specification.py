@@ -25,7 +25,9 @@ def fill(text: str) -> str:
 def vectors_text() -> str:
     """One vector to a line, so that a change shows in a diff."""
     parts = (
-        f'"{key}": [\n' + ",\n".join(map(json.dumps, value)) + "\n]" if isinstance(value, list) else f'"{key}": {json.dumps(value)}'
+        f'"{key}": [\n' + ",\n".join(map(json.dumps, value)) + "\n]"
+        if isinstance(value, list)
+        else f'"{key}": {json.dumps(value)}'
         for key, value in all_vectors().items()
     )
     return "{\n" + ",\n".join(parts) + "\n}\n"
@@ -34,17 +36,27 @@ def vectors_text() -> str:
 def _section(name: str, *arguments: str) -> str:
     if name == "requirements":
         rows = [r for r in REQUIREMENTS.values() if r.id[:3] in arguments]
-        return _table(["Id", "Who", "Requirement", "Kit"], [[r.id, ", ".join(r.roles), r.text, "yes" if r.on_the_wire else "no"] for r in rows])
+        return _table(
+            ["Id", "Who", "Requirement", "Kit"],
+            [[r.id, ", ".join(r.roles), r.text, "yes" if r.on_the_wire else "no"] for r in rows],
+        )
     if name == "states":
         steps = getattr(rounds, arguments[0])
-        lines = [f"  [*] --> {next(iter(steps))[0]}", *(f"  {a} --> {b}: {event.replace(':', ',')}" for (a, event), b in steps.items())]
+        lines = [
+            f"  [*] --> {next(iter(steps))[0]}",
+            *(f"  {a} --> {b}: {event.replace(':', ',')}" for (a, event), b in steps.items()),
+        ]
         return "```mermaid\nstateDiagram-v2\n" + "\n".join(lines) + "\n```"
     if name == "limits":
         found = re.findall(r"(?m)^(\w+) = .*?  # (.*)$", inspect.getsource(limits))
-        return _table(["Name", "Value", "Meaning"], [[f"`{key}`", f"{getattr(limits, key):,}", meaning] for key, meaning in found])
+        return _table(
+            ["Name", "Value", "Meaning"], [[f"`{key}`", f"{getattr(limits, key):,}", meaning] for key, meaning in found]
+        )
     if name == "subscriptions":
         filters = {role: Topics("PREFIX", "ZONE", role, "NAME").subscriptions[1:] for role in HEARS}
-        return _table(["Role", "Subscribes to"], [[role, ", ".join(f"`{f}`" for f in each)] for role, each in filters.items()])
+        return _table(
+            ["Role", "Subscribes to"], [[role, ", ".join(f"`{f}`" for f in each)] for role, each in filters.items()]
+        )
     known = schemas()
     names = list(MESSAGES) if name == "messages" else [model for model in known if model not in MESSAGES]
     return "\n\n".join(_model(model, known[model]) for model in names)
@@ -53,8 +65,12 @@ def _section(name: str, *arguments: str) -> str:
 def _model(name: str, schema: dict[str, Any]) -> str:
     text = f"#### {name}\n\n{schema['description']}"
     if message := MESSAGES.get(name):
-        text += f" {'Signed' if message.signed else 'Sealed'}; " + ", ".join(f"{a} to {b}" for a, b in message.routes) + "."
-    rows = [[f"`{field}`", _type(spec), spec.get("description", "")] for field, spec in schema.get("properties", {}).items()]
+        text += (
+            f" {'Signed' if message.signed else 'Sealed'}; " + ", ".join(f"{a} to {b}" for a, b in message.routes) + "."
+        )
+    rows = [
+        [f"`{field}`", _type(spec), spec.get("description", "")] for field, spec in schema.get("properties", {}).items()
+    ]
     return text + ("\n\n" + _table(["Field", "Type", "Meaning"], rows) if rows else " It has no fields.")
 
 
@@ -63,11 +79,15 @@ def _type(schema: dict[str, Any]) -> str:
         name = schema["$ref"].rpartition("/")[2]
         return f"[{name}](#{name.lower()})"
     if "anyOf" in schema or "enum" in schema:
-        return " or ".join(map(_type, schema["anyOf"]) if "anyOf" in schema else (f'`"{word}"`' for word in schema["enum"]))
+        return " or ".join(
+            map(_type, schema["anyOf"]) if "anyOf" in schema else (f'`"{word}"`' for word in schema["enum"])
+        )
     if schema["type"] == "array":
         return f"array{_range(schema.get('minItems'), schema.get('maxItems'))} of {_type(schema['items'])}"
     if schema["type"] == "object":
-        [value] = schema["patternProperties"].values() if "patternProperties" in schema else [schema["additionalProperties"]]
+        [value] = (
+            schema["patternProperties"].values() if "patternProperties" in schema else [schema["additionalProperties"]]
+        )
         return f"map of str to {_type(value)}"
     if schema["type"] == "string":
         kind = "bin" if schema.get("format") == "binary" else "name" if schema.get("pattern") == NAME_PATTERN else "str"

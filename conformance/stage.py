@@ -119,7 +119,9 @@ class Stage:
                 if envelope.sender.name != self.name or role != self.role:
                     raise Violation("credential", "it is not the subject's")
             except Violation as violation:
-                self.report.failed("ENV-1", f"on {topic}: {violation}", [*self._recent, f"subject -> {to}: {raw[:200].hex()}"])
+                self.report.failed(
+                    "ENV-1", f"on {topic}: {violation}", [*self._recent, f"subject -> {to}: {raw[:200].hex()}"]
+                )
                 continue
             self.report.passed("ENV-1")
             if not all(isinstance(message, Heartbeat) for message in envelope.messages):
@@ -145,12 +147,21 @@ class Stage:
     def mark(self) -> int:
         return len(self.heard)
 
-    def since(self, mark: int, kind: type[M], where: Callable[[M], object] = lambda message: True, to: str | None = None) -> list[M]:
+    def since(
+        self, mark: int, kind: type[M], where: Callable[[M], object] = lambda message: True, to: str | None = None
+    ) -> list[M]:
         found = (h.message for h in self.heard[mark:] if isinstance(h.message, kind) and to in (None, h.to))
         return [message for message in found if where(message)]
 
     async def expect(
-        self, mark: int, kind: type[M], what: str, where: Callable[[M], object] = lambda message: True, *, to: str | None = None, within_s: float = 0
+        self,
+        mark: int,
+        kind: type[M],
+        what: str,
+        where: Callable[[M], object] = lambda message: True,
+        *,
+        to: str | None = None,
+        within_s: float = 0,
     ) -> M:
         """The first such message since the mark."""
         within_s = within_s or self.patience_s
@@ -165,7 +176,9 @@ class Stage:
         self.patience_s = ANSWER_S
         return found[0]
 
-    async def forbid(self, mark: int, kind: type[M], what: str, where: Callable[[M], object] = lambda message: True) -> None:
+    async def forbid(
+        self, mark: int, kind: type[M], what: str, where: Callable[[M], object] = lambda message: True
+    ) -> None:
         await asyncio.sleep(QUIET_S)
         if self.since(mark, kind, where):
             raise Failed(f"it sent {kind.__name__} {what}")

@@ -13,7 +13,9 @@ from hushmatch.protocol.trading import Deliver, Demand, Listing, Preferences, Pu
 Numbers = Sequence[Sequence[int]]
 
 
-def trade_record(roster: TradeRoster, rankings: list[bytes], wants: list[int], matches: Numbers, courted: Numbers) -> Record:
+def trade_record(
+    roster: TradeRoster, rankings: list[bytes], wants: list[int], matches: Numbers, courted: Numbers
+) -> Record:
     suitors = Market(roster).suitors(courted)
     body = TradeBody(rankings=rankings, wants=wants, matches=[list(m) for m in matches], suitors=suitors, left_out=[])
     return Record(roster, body, body.outcome())
@@ -30,7 +32,10 @@ class SellerScript(VoterScript):
 
     def record(self, matches: Numbers, courted: Numbers, commitment: bytes | None = None) -> Record:
         """The tasks are `second`, `first` and `third`. Seller 0 is a rival, and seller 1 is the subject."""
-        tasks = [Listing(id=f"id-{n}", name=n, params="{}", price=0, sellers=1, deliver_ms=30_000) for n in ("second", "first", "third")]
+        tasks = [
+            Listing(id=f"id-{n}", name=n, params="{}", price=0, sellers=1, deliver_ms=30_000)
+            for n in ("second", "first", "third")
+        ]
         roster = TradeRoster(
             buyers=[Published(buyer=self.buyer.name, credential=self.buyer.codec.credential, tasks=tasks)],
             sellers=["a-rival", self.stage.name],
@@ -42,14 +47,28 @@ class SellerScript(VoterScript):
         stage, stable = self.stage, ([[0], [1], []], [[1, 0], [1], [1, 0]])
         right, other = self.record(*stable), self.record(*stable)
         vars(other.body)["left_out"] = ["nobody"]
-        await self.refuses("RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))])
-        await self.refuses("RND-3", [("with another commitment", lambda: self.propose(self.record(*stable, commitment=bytes(range(32)))))])
+        await self.refuses(
+            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))]
+        )
+        await self.refuses(
+            "RND-3",
+            [("with another commitment", lambda: self.propose(self.record(*stable, commitment=bytes(range(32)))))],
+        )
         await self.refuses(
             "RND-4",
             [
-                ("in which it and `first` would both rather have each other", lambda: self.propose(self.record([[1], [0], []], [[1], [1, 0], []]))),
-                ("that leaves it idle while a task wants it", lambda: self.propose(self.record([[0], [], []], [[1, 0], [], []]))),
-                ("that gives it a task it does not accept", lambda: self.propose(self.record([[], [], [1]], [[], [], [1]]))),
+                (
+                    "in which it and `first` would both rather have each other",
+                    lambda: self.propose(self.record([[1], [0], []], [[1], [1, 0], []])),
+                ),
+                (
+                    "that leaves it idle while a task wants it",
+                    lambda: self.propose(self.record([[0], [], []], [[1, 0], [], []])),
+                ),
+                (
+                    "that gives it a task it does not accept",
+                    lambda: self.propose(self.record([[], [], [1]], [[], [], [1]])),
+                ),
                 ("that exceeds its capacity", lambda: self.propose(self.record([[1], [1], []], [[1], [1], []]))),
             ],
         )
@@ -63,8 +82,13 @@ class SellerScript(VoterScript):
         with stage.checking("SEL-1", vital=True):
             mark = stage.mark()
             commit = self.commit(await self.agreed(right))
-            deliver = await stage.expect(mark, Deliver, "a delivery", lambda sent: sent.commit == commit, to=self.buyer.name)
-            require((deliver.task, deliver.failed, deliver.size, deliver.data) == ("id-first", False, 5, b"first"), "it is not the data for `first`")
+            deliver = await stage.expect(
+                mark, Deliver, "a delivery", lambda sent: sent.commit == commit, to=self.buyer.name
+            )
+            require(
+                (deliver.task, deliver.failed, deliver.size, deliver.data) == ("id-first", False, 5, b"first"),
+                "it is not the data for `first`",
+            )
         with stage.checking("SEL-2"):
             again = await stage.expect(stage.mark(), Deliver, "the delivery again", lambda sent: sent.commit == commit)
             require(again == deliver, "the repeated delivery differs")
@@ -80,19 +104,27 @@ class BuyerScript(VoterScript):
         super().__init__(stage)
         self.sellers = [stage.puppet("seller", f"kit-seller-{n}") for n in range(2)]
 
-    async def record(self, *, second_choice: bool = False, rankings: bytes | None = None, price_rise: int = 0) -> Record:
+    async def record(
+        self, *, second_choice: bool = False, rankings: bytes | None = None, price_rise: int = 0
+    ) -> Record:
         beat = await self.roll_call()
         demand = next(d for d in reversed(self.stage.since(0, Demand)) if d.version == beat.standing)
         tasks = [task.model_copy(update={"price": task.price + price_rise}) for task in demand.tasks]
         published = Published(buyer=self.stage.name, credential=self.stage.subject.identity.credential, tasks=tasks)
-        roster = TradeRoster(buyers=[published], sellers=[seller.name for seller in self.sellers], commitments=[NOTHING] * 2)
+        roster = TradeRoster(
+            buyers=[published], sellers=[seller.name for seller in self.sellers], commitments=[NOTHING] * 2
+        )
         self.chosen = Market(roster).choices(demand)[0][second_choice]
         return trade_record(roster, [rankings or demand.commitment()], [1], [[self.chosen]], [[self.chosen]])
 
     async def answer_to(self, commit: bytes, id: int) -> Receipt | None:
         """Deliver, and return the receipt if the buyer says that it has stored the data."""
         stage, seller, mark = self.stage, self.sellers[self.chosen], self.stage.mark()
-        seller.send(Deliver(id=id, commit=commit, task=stage.since(0, Demand)[-1].tasks[0].id, failed=False, size=3, data=b"0.5"))
+        seller.send(
+            Deliver(
+                id=id, commit=commit, task=stage.since(0, Demand)[-1].tasks[0].id, failed=False, size=3, data=b"0.5"
+            )
+        )
         await asyncio.sleep(1)
         return next(iter(stage.since(mark, Receipt, lambda receipt: id in receipt.stored, seller.name)), None)
 
@@ -101,24 +133,45 @@ class BuyerScript(VoterScript):
         with stage.checking("BUY-1", vital=True):
             mark = stage.mark()
             self.boss.send(View(version=1, revocations=b"", sellers=names))
-            await stage.expect(mark, Demand, "a ranking of both sellers", lambda d: sorted(d.sellers) == names and list(map(sorted, d.rankings)) == [[0, 1]])
+            await stage.expect(
+                mark,
+                Demand,
+                "a ranking of both sellers",
+                lambda d: sorted(d.sellers) == names and list(map(sorted, d.rankings)) == [[0, 1]],
+            )
         right, other = await self.record(), await self.record()
         vars(other.body)["left_out"] = ["nobody"]
-        await self.refuses("RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))])
+        await self.refuses(
+            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))]
+        )
         reranked, dearer = await self.record(rankings=NOTHING), await self.record(price_rise=1)
-        await self.refuses("RND-3", [("with other rankings", lambda: self.propose(reranked)), ("with a higher price", lambda: self.propose(dearer))])
+        await self.refuses(
+            "RND-3",
+            [
+                ("with other rankings", lambda: self.propose(reranked)),
+                ("with a higher price", lambda: self.propose(dearer)),
+            ],
+        )
         unstable = await self.record(second_choice=True)
         await self.refuses("RND-4", [("that hides it from its first choice", lambda: self.propose(unstable))])
         with stage.checking("RND-5", vital=True):
             header = await self.agreed(await self.record())
-            require(not await self.answer_to(self.sellers[0].codec.sign(Commit(header=header)), 1), "it took data on a commit that a seller signed")
-            require(not await self.answer_to(self.signed_commit(self.header(other)), 2), "it took data on a record that it never checked")
+            require(
+                not await self.answer_to(self.sellers[0].codec.sign(Commit(header=header)), 1),
+                "it took data on a commit that a seller signed",
+            )
+            require(
+                not await self.answer_to(self.signed_commit(self.header(other)), 2),
+                "it took data on a record that it never checked",
+            )
         with stage.checking("BUY-2", vital=True):
             commit = self.commit(await self.agreed(await self.record()))
             require(await self.answer_to(commit, 3), "expected a Receipt that lists the delivery as stored, within 1 s")
             require(await self.answer_to(commit, 3), "expected the same answer to the same delivery")
         with stage.checking("BUY-3"):
             self.commit(await self.agreed(await self.record()))
-            require(not any((await self.roll_call()).free.values()), "it allows a third match, which its cap does not cover")
+            require(
+                not any((await self.roll_call()).free.values()), "it allows a third match, which its cap does not cover"
+            )
             third = await self.record()
             await self._no_ack(stage.mark(), self.propose(third).header.hash(), "that passes its cap")

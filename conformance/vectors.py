@@ -45,7 +45,9 @@ def _example(schema: dict[str, Any], known: dict[str, Any]) -> Any:
     if "anyOf" in schema or "enum" in schema:
         return schema["enum"][0] if "enum" in schema else _example(schema["anyOf"][0], known)
     if schema["type"] == "object" and "properties" not in schema:
-        [value] = schema["patternProperties"].values() if "patternProperties" in schema else [schema["additionalProperties"]]
+        [value] = (
+            schema["patternProperties"].values() if "patternProperties" in schema else [schema["additionalProperties"]]
+        )
         return {"example": _example(value, known)}
     if schema["type"] == "object":
         return {name: _example(field, known) for name, field in schema["properties"].items()}
@@ -64,15 +66,23 @@ def _messages() -> Iterator[dict[str, Any]]:
         valid = _envelope(codec_of(sender), receiver, model.model_construct(**fields))
         cases = {
             "one bit is flipped": valid[:-1] + bytes([valid[-1] ^ 1]),
-            "another site signed the credential": _envelope(codec_of(sender, Signer(NOTHING)), receiver, model.model_construct(**fields)),
-            f"a {wrong_sender} may not send it here": _envelope(codec_of(wrong_sender), receiver, model.model_construct(**fields)),
+            "another site signed the credential": _envelope(
+                codec_of(sender, Signer(NOTHING)), receiver, model.model_construct(**fields)
+            ),
+            f"a {wrong_sender} may not send it here": _envelope(
+                codec_of(wrong_sender), receiver, model.model_construct(**fields)
+            ),
         }
         for first in list(fields)[:1]:
             rest = {key: value for key, value in fields.items() if key != first}
             cases[f"{first} is missing"] = _envelope(codec_of(sender), receiver, model.model_construct(**rest))
-            cases[f"{first} is a float"] = _envelope(codec_of(sender), receiver, model.model_construct(**rest, **{first: 0.5}))
+            cases[f"{first} is a float"] = _envelope(
+                codec_of(sender), receiver, model.model_construct(None, **(rest | {first: 0.5}))
+            )
         yield {"type": name, "from": sender, "to": receiver, "valid": True, "fields": fields, "envelope": valid}
-        yield from ({"type": name, "to": receiver, "valid": False, "why": why, "envelope": raw} for why, raw in cases.items())
+        yield from (
+            {"type": name, "to": receiver, "valid": False, "why": why, "envelope": raw} for why, raw in cases.items()
+        )
 
 
 def _envelope(codec: Codec, receiver: Role, message: Message) -> bytes:
@@ -94,16 +104,34 @@ def _tables() -> list[dict[str, Any]]:
         (False, "a row is missing", [[1, 1]]),
         (False, "every weight is 0", [[0], [0]]),
     ]
-    return [{"valid": valid, "why": why, "epsilon": 1000, "bound": bound, "shape": [2], "weights": rows} for valid, why, rows in cases]
+    return [
+        {"valid": valid, "why": why, "epsilon": 1000, "bound": bound, "shape": [2], "weights": rows}
+        for valid, why, rows in cases
+    ]
 
 
 def _record(roster: Model, body: Model, outcome: bytes) -> dict[str, Any]:
-    header = Header(round=1, attempt=1, previous=NOTHING, roster=digest("roster", pack(roster)), body=digest("body", pack(body)), outcome=outcome)
-    return {"header": header, "record": header.hash(), "roster": pack(roster), "body": pack(body), "decoded": {"roster": roster, "body": body}}
+    header = Header(
+        round=1,
+        attempt=1,
+        previous=NOTHING,
+        roster=digest("roster", pack(roster)),
+        body=digest("body", pack(body)),
+        outcome=outcome,
+    )
+    return {
+        "header": header,
+        "record": header.hash(),
+        "roster": pack(roster),
+        "body": pack(body),
+        "decoded": {"roster": roster, "body": body},
+    }
 
 
 def _selections() -> list[dict[str, Any]]:
-    offers = [Offered(supplier=name, owner=name, servers=[Server(name="main", kinds=["echo"])]) for name in ("a", "b", "c")]
+    offers = [
+        Offered(supplier=name, owner=name, servers=[Server(name="main", kinds=["echo"])]) for name in ("a", "b", "c")
+    ]
     fleet, free = Fleet(OffloadRoster(offers=offers)), [2, 1, 5]
 
     def request(device: str, ids: list[int], avoid: list[str], scores: list[int | None]) -> Scored:
@@ -114,27 +142,50 @@ def _selections() -> list[dict[str, Any]]:
     body = OffloadBody(free=list(free), requests=requests, epochs={"echo": 0}, left_out=[])
     entries = [entry for scored in requests for entry in fleet.serve(scored, free)]
     tree = tree_of(entries)
-    right = {"entries": entries, "leaves": [e.leaf() for e in entries], "proofs": [tree.proof(n) for n in range(len(entries))]}
+    right = {
+        "entries": entries,
+        "leaves": [e.leaf() for e in entries],
+        "proofs": [tree.proof(n) for n in range(len(entries))],
+    }
     return [
-        {"valid": True, "why": "a full server, a tie and an avoided supplier", **_record(fleet.roster, body, tree.root), **right},
+        {
+            "valid": True,
+            "why": "a full server, a tie and an avoided supplier",
+            **_record(fleet.roster, body, tree.root),
+            **right,
+        },
         {"valid": False, "why": "an entry is dropped", **_record(fleet.roster, body, tree_of(entries[1:]).root)},
     ]
 
 
 def _matchings() -> list[dict[str, Any]]:
-    tasks = [Listing(id=name, name=name, params="{}", price=10**6, sellers=1, deliver_ms=30_000) for name in ("air", "noise", "light")]
+    tasks = [
+        Listing(id=name, name=name, params="{}", price=10**6, sellers=1, deliver_ms=30_000)
+        for name in ("air", "noise", "light")
+    ]
     demand = Demand(version=1, tasks=tasks, sellers=["s0", "s1"], rankings=[[0, 1], [0, 1], [1]])
     lists = (["noise", "air"], ["air", "light"])
-    preferences = [Preferences(version=1, salt=bytes([n]) * 32, tasks=names, min_price=0, capacity=1) for n, names in enumerate(lists)]
+    preferences = [
+        Preferences(version=1, salt=bytes([n]) * 32, tasks=names, min_price=0, capacity=1)
+        for n, names in enumerate(lists)
+    ]
     buyer = Published(buyer="buyer", credential=codec_of("buyer").credential, tasks=tasks)
-    market = Market(TradeRoster(buyers=[buyer], sellers=demand.sellers, commitments=[p.commitment() for p in preferences]))
+    market = Market(
+        TradeRoster(buyers=[buyer], sellers=demand.sellers, commitments=[p.commitment() for p in preferences])
+    )
     choices, wants = market.choices(demand), [1, 1, 1]
 
     def case(why: str, matches: list[list[int]], refused_by: list[str]) -> dict[str, Any]:
         suitors = market.suitors(map(courted, choices, matches, wants))
         body = TradeBody(rankings=[demand.commitment()], wants=wants, matches=matches, suitors=suitors, left_out=[])
         inputs = {"demand": demand, "preferences": preferences}
-        return {"valid": not refused_by, "why": why, "refused_by": refused_by, **inputs, **_record(market.roster, body, body.outcome())}
+        return {
+            "valid": not refused_by,
+            "why": why,
+            "refused_by": refused_by,
+            **inputs,
+            **_record(market.roster, body, body.outcome()),
+        }
 
     return [
         case("the stable matching", match_market(market, choices, wants, preferences), []),

@@ -1,0 +1,3 @@
+from hushmatch.cli.main import main
+
+main()

@@ -1,0 +1,197 @@
+"""Commands for one agent's machine."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushmatch.cli.terminal import (
+    ConfigArgument,
+    JsonOption,
+    allow_many_connections,
+    print_json,
+    print_table,
+    start_logs,
+    until_signalled,
+)
+
+app = typer.Typer()
+
+
+def parse_context(text: str | None) -> list[float] | dict[str, float] | None:
+    if text is None:
+        return None
+    try:
+        if "=" in text:
+            return {name.strip(): float(value) for name, value in (part.split("=") for part in text.split(","))}
+        return [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise typer.BadParameter(
+            "write numbers, as in 0.2,0.7, or names, as in lat=52.1,battery=80", param_hint="--context"
+        ) from None
+
+
+@app.command()
+def run(
+    configs: Annotated[list[Path], typer.Argument(metavar="CONFIG...")],
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback by default.")
+    ] = None,
+    log_json: Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Log only warnings and errors.")] = False,
+) -> None:
+    """Run agents until they are stopped."""
+    import asyncio
+
+    from hushmatch.agents.config_file import load_config
+    from hushmatch.agents.errors import Revoked
+    from hushmatch.agents.standalone import Standalone
+
+    start_logs(log_json, "WARNING" if quiet else "INFO")
+    allow_many_connections()
+    agents = [Standalone(load_config(path)) for path in configs]
+    if metrics:
+        from hushmatch.cli.metrics import serve_metrics
+
+        serve_metrics(metrics, [standalone.agent for standalone in agents])
+    running = len(agents)
+
+    async def run_one(standalone: Standalone) -> None:
+        nonlocal running
+        try:
+            await standalone.run()
+        except Revoked:  # which is no reason to stop the others
+            running -= 1
+            if not running:
+                raise
+
+    async def run_all() -> None:
+        async with asyncio.TaskGroup() as group:
+            for standalone in agents:
+                group.create_task(run_one(standalone))
+
+    until_signalled(run_all())
+
+
+@app.command()
+def offload(
+    config: ConfigArgument,
+    kind: Annotated[str, typer.Argument(help="The kind of task.")],
+    context: Annotated[
+        str | None, typer.Option(help="0.2,0.7 or name=value,... [default: the config's, or none]")
+    ] = None,
+    deadline: Annotated[
+        float | None, typer.Option(min=0.001, max=86400, metavar="S", help="[default: the config's, 30]")
+    ] = None,
+) -> None:
+    """Offload standard input, and print the result."""
+    import asyncio
+
+    from hushmatch.agents.device import Device
+    from hushmatch.protocol.limits import MAX_PAYLOAD_BYTES
+
+    device, place = Device(config), parse_context(context)
+    settings = device.config.broker
+    settings.connect_timeout_s = min(settings.connect_timeout_s, deadline or device.config.deadline_s)
+    if place is not None:
+        device.config.grid().cell(place)
+    task = sys.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1)
+
+    async def send() -> None:
+        async with device:
+            result = await device.offload(kind, task, place, deadline_s=deadline)
+        sys.stdout.buffer.write(result.data)
+
+    asyncio.run(send())
+
+
+@app.command()
+def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
+    """Show what an agent has released, and what an observer could now infer."""
+    import math
+
+    from hushmatch.agents.accounts import spending
+    from hushmatch.agents.config_file import load_config
+
+    spent = spending(load_config(config))
+    if as_json:
+        return print_json(asdict(spent))
+
+    def amount(epsilon: float, cap: float | None = None) -> str:
+        text = "unbounded" if math.isinf(epsilon) else f"{epsilon:,.10g}"
+        return text if cap is None else f"{text} (no limit)" if math.isinf(cap) else f"{text} of {cap:g}"
+
+    print(f"{spent.role} {spent.agent}: {spent.releases:,} release{'s' * (spent.releases != 1)}")
+    print(f"  ε today:         {amount(spent.epsilon_today, spent.daily_budget)}")
+    print(f"  ε over its life: {amount(spent.epsilon_lifetime, spent.lifetime_budget)}")
+    if (wait_s := spent.next_release_s) is None:
+        print(
+            f"  ε for any one {'outcome' if spent.role == 'supplier' else 'score'}: {amount(spent.epsilon_per_secret)}"
+        )
+    else:
+        when = "never; it offloads on all the same" if math.isinf(wait_s) else f"after {wait_s / 3600:.1f} h of uptime"
+        print(f"  next release:    {when if wait_s else 'with the next request'}")
+    print(f"\n{spent.meaning}")
+    if spent.recent:
+        print()
+        print_table(
+            ["latest", "what", "count", "ε each"],
+            [[r["time"], r["what"], r["count"], f"{r['epsilon']:g}"] for r in spent.recent],
+        )
+
+
+@app.command()
+def receipts(config: ConfigArgument, as_json: JsonOption = False) -> None:
+    """Export what an agent owes or is owed, as CSV."""
+    from itertools import chain
+
+    from hushmatch.agents import accounts
+    from hushmatch.agents.config_file import load_config
+    from hushmatch.lab.spreadsheet import write_rows
+
+    rows = accounts.receipts(load_config(config))
+    if as_json:
+        return print_json([dict(zip(accounts.RECEIPT_COLUMNS, row, strict=True)) for row in rows])
+    first = next(rows, None)  # so that an error comes before any output
+    write_rows(sys.stdout, chain([accounts.RECEIPT_COLUMNS], [first] if first else [], rows))
+
+
+@app.command()
+def doctor(config: ConfigArgument, as_json: JsonOption = False) -> None:
+    """Test the broker's name, TLS, the clock, the access rules and a round trip, and name the fix."""
+    import asyncio
+
+    from hushmatch.agents.config_file import load_config
+    from hushmatch.agents.doctor import Finding, examine
+
+    async def gather() -> list[Finding]:
+        findings = []
+        async for finding in examine(load_config(config)):
+            findings.append(finding)
+            if not as_json:
+                print(
+                    f"{finding.verdict:8} {finding.check}: {finding.detail}"
+                    + (f"\n         fix: {finding.fix}" if finding.fix else ""),
+                    flush=True,
+                )
+        return findings
+
+    findings = asyncio.run(gather())
+    failed = any(finding.verdict == "failed" for finding in findings)
+    if as_json:
+        print_json({"ok": not failed, "checks": [asdict(finding) for finding in findings]})
+    raise typer.Exit(failed)
+
+
+@app.command()
+def service(
+    configs: Annotated[
+        list[Path], typer.Argument(metavar="CONFIG...", help="Agents' configs, or a site's folder for its broker.")
+    ],
+) -> None:
+    """Print a hardened systemd unit that runs these agents."""
+    from hushmatch.cli.systemd import unit
+
+    print(unit(configs), end="")

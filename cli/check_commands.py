@@ -1,0 +1,209 @@
+"""Commands that check a claim, and exit 0 only if it holds."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushmatch.cli.terminal import (
+    CaOption,
+    InsecureOption,
+    JsonOption,
+    PasswordOption,
+    PrefixOption,
+    SiteArgument,
+    UsernameOption,
+    given,
+    print_json,
+    print_table,
+    progress,
+    until_signalled,
+)
+
+if TYPE_CHECKING:
+    from hushmatch.conformance.report import Report
+
+app = typer.Typer()
+audit = typer.Typer(help="Check the round logs, the noise, or the guarantees under faults.", no_args_is_help=True)
+conformance = typer.Typer(help="Check someone else's agent or broker against the specification.", no_args_is_help=True)
+app.add_typer(audit, name="audit")
+app.add_typer(conformance, name="conformance")
+
+JunitOption = Annotated[Path | None, typer.Option(metavar="OUT.xml", dir_okay=False, help="Also write JUnit XML.")]
+
+
+@audit.command()
+def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
+    """Verify each log's chain and signatures, and recompute every outcome. It works while the site runs."""
+    from hushmatch.agents.site import Site
+    from hushmatch.lab.round_audit import audit_site
+
+    with progress("replaying rounds") as update:
+        verdicts = audit_site(Site(site), lambda done, total: update(completed=done, total=total))
+    ok = not any(verdict.problem for verdict in verdicts)
+    if as_json:
+        print_json({"ok": ok, "logs": [asdict(verdict) for verdict in verdicts]})
+    for v in () if as_json else verdicts:
+        held = f"rounds {v.first_round:,} to {v.last_round:,} hold" if v.last_round else "no rounds are stored here"
+        print(
+            f"{v.zone} {v.coordinator}: "
+            + (f"round {v.bad_round} is the first bad one: {v.problem}" if v.problem else held)
+        )
+    raise typer.Exit(not ok)
+
+
+@audit.command()
+def privacy(
+    effort: Annotated[float, typer.Option(min=0.1, max=1000, help="Multiplies the samples, and so the time.")] = 1,
+    plot: Annotated[Path, typer.Option(metavar="OUT.png", dir_okay=False)] = Path("privacy-audit.png"),
+    as_json: JsonOption = False,
+) -> None:
+    """Attack the real agents' noise statistically, and print a lower bound on ε beside each claim."""
+    from importlib.util import find_spec
+
+    import joblib
+
+    from hushmatch.lab import privacy_audit
+    from hushmatch.lab.epsilon_bound import CONFIDENCE
+
+    findings = []
+    with progress("running agents under neighbouring secrets", len(privacy_audit.EXPERIMENTS)) as update:
+        work = (joblib.delayed(privacy_audit.run_experiment)(e.name, effort) for e in privacy_audit.EXPERIMENTS)
+        for finding in joblib.Parallel(n_jobs=-1, return_as="generator")(work):
+            findings.append(finding)
+            update(advance=1)
+    if drawn := bool(find_spec("matplotlib")):
+        privacy_audit.plot(findings, plot)
+    ok = all(finding.holds for finding in findings)
+    if as_json:
+        rows = [asdict(finding) | {"holds": finding.holds} for finding in findings]
+        print_json({"ok": ok, "confidence": CONFIDENCE, "plot": str(plot) if drawn else None, "findings": rows})
+    else:
+        print_table(
+            ["experiment", "claimed ε", "lower bound", "samples", "verdict", "neighbouring secrets"],
+            [
+                [
+                    f.experiment,
+                    f"{f.claimed:g}",
+                    f"{f.lower_bound:.2f}",
+                    f"{f.samples:,}",
+                    "holds" if f.holds else "LEAKS",
+                    f.neighbours,
+                ]
+                for f in findings
+            ],
+        )
+        print(f"\nClopper-Pearson bounds at {CONFIDENCE:.2%} confidence. One above its claim would prove a leak.")
+        print(f"The plot is in {plot}." if drawn else "For a plot, install the lab extra: pip install '.[lab]'")
+    raise typer.Exit(not ok)
+
+
+@audit.command()
+def faults(
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to run, from 0.")] = 100,
+    replay: Annotated[int | None, typer.Option(metavar="SEED", help="Print one seed's transcript instead.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the real agents under seeded faults in virtual time, and check the guarantees."""
+    import joblib
+
+    from hushmatch.lab.faults import run_seed
+
+    if replay is not None:
+        outcomes = [run_seed(replay, narrate=not as_json)]
+        print("".join(f"{line}\n" for line in outcomes[0].transcript), end="")
+    else:
+        outcomes = []
+        with progress("running seeds", seeds) as update:
+            for outcome in joblib.Parallel(n_jobs=-1, return_as="generator")(
+                map(joblib.delayed(run_seed), range(seeds))
+            ):
+                outcomes.append(outcome)
+                update(advance=1)
+    broken = {outcome.seed: outcome.broken for outcome in outcomes if outcome.broken}
+    offloads, deliveries = sum(o.offloads for o in outcomes), sum(o.deliveries for o in outcomes)
+    if as_json:
+        print_json(
+            {"ok": not broken, "seeds": len(outcomes), "offloads": offloads, "deliveries": deliveries, "broken": broken}
+        )
+    else:
+        for seed, guarantee in broken.items():
+            print(f"seed {seed}: {guarantee}; see it with `hushmatch audit faults --replay {seed}`")
+        print(
+            f"{len(outcomes) - len(broken):,} of {len(outcomes):,} seeds hold, over {offloads:,} offloads "
+            f"and {deliveries:,} deliveries."
+        )
+    raise typer.Exit(bool(broken))
+
+
+@app.command()
+def spec(
+    vectors: Annotated[bool, typer.Option("--vectors", help="Print the test vectors instead.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Print the protocol as an AsyncAPI 3 document, in JSON."""
+    from hushmatch.conformance.asyncapi import document
+    from hushmatch.conformance.vectors import all_vectors
+
+    print_json(all_vectors() if vectors else document())
+
+
+@conformance.command()
+def agent(
+    role: Annotated[str, typer.Argument(help="device, supplier, manager, buyer, seller or platform.")],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND", help="The config's path replaces {config}, or else is added at the end."),
+    ],
+    websocket: Annotated[bool, typer.Option("--websocket", help="Give the subject a ws:// URL.")] = False,
+    broker: Annotated[str | None, typer.Option(metavar="URL", help="Use this broker instead of starting one.")] = None,
+    username: UsernameOption = None,
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    prefix: PrefixOption = None,
+    insecure: InsecureOption = False,
+    junit: JunitOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play every other role, well and badly, against an agent, and judge what it puts on the wire."""
+    from hushmatch.conformance.agent_kit import SCRIPTS, check_command
+
+    if role.lower() not in SCRIPTS:
+        raise typer.BadParameter(f"the roles are {', '.join(SCRIPTS)}")
+    settings = given(
+        urls=broker, username=username, password_file=password_file, ca_file=ca_file, prefix=prefix, insecure=insecure
+    )
+    _finish(until_signalled(check_command(role.lower(), command, settings, websocket)), junit, as_json)
+
+
+@conformance.command(name="broker")
+def check_broker(
+    url: str,
+    site: Annotated[
+        Path | None, typer.Option(help="Connect as agents of this site, and test its access rules too.")
+    ] = None,
+    username: UsernameOption = None,
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    prefix: PrefixOption = None,
+    insecure: InsecureOption = False,
+    junit: JunitOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Test a broker's delivery, order, sizes, bursts, reconnection and latency. It leaves nothing behind."""
+    from hushmatch.conformance import broker_kit
+
+    settings = given(
+        urls=url, username=username, password_file=password_file, ca_file=ca_file, prefix=prefix, insecure=insecure
+    )
+    _finish(until_signalled(broker_kit.check_broker(settings, site)), junit, as_json)
+
+
+def _finish(report: "Report | None", junit: Path | None, as_json: bool) -> None:
+    if report is None:
+        raise typer.Abort
+    if junit:
+        junit.write_bytes(report.junit())
+    print_json(report.as_dict()) if as_json else print(report.text())
+    raise typer.Exit(not report.ok)

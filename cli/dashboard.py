@@ -1,0 +1,81 @@
+"""The dashboard's server. It listens on loopback, and its page may load nothing from anywhere else."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import AsyncIterator, Iterator
+from importlib.resources import files
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from hushmatch.agents.site import Site
+from hushmatch.cli.site_status import watching
+from hushmatch.protocol.errors import HushmatchError
+
+FRESH_S = 0.5
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+PAGES = {
+    "/": ("dashboard.html", "text/html"),
+    "/dashboard.js": ("dashboard.js", "text/javascript"),
+    "/dashboard.css": ("dashboard.css", "text/css"),
+}
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the command decides what Ctrl-C means
+
+
+@contextlib.asynccontextmanager
+async def serving(site: Site, port: int) -> AsyncIterator[str]:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise HushmatchError(
+            f"the dashboard cannot listen on port {port}: {error.strerror}; choose another with --port"
+        ) from None
+    latest: tuple[float, dict[str, Any]] = -FRESH_S, {}
+    asking = asyncio.Lock()
+
+    async def page(request: Request) -> Response:
+        name, media_type = PAGES[request.url.path]
+        return Response(files("hushmatch.cli").joinpath(name).read_bytes(), headers=HEADERS, media_type=media_type)
+
+    async def status(request: Request) -> Response:
+        nonlocal latest
+        async with asking:  # however many pages are open, the coordinators are asked once
+            if time.monotonic() - latest[0] >= FRESH_S:
+                seen = await picture()
+                latest = time.monotonic(), seen
+        return JSONResponse(latest[1], headers=HEADERS)
+
+    app = Starlette(
+        routes=[Route("/status.json", status), *(Route(path, page) for path in PAGES)],
+        middleware=[
+            Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+        ],  # against DNS rebinding
+    )
+    server = _Server(
+        uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2)
+    )
+    with listener:
+        async with watching(site) as picture:
+            running = asyncio.create_task(server.serve([listener]))
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            finally:
+                server.should_exit = True
+                await running

@@ -1,0 +1,108 @@
+"""`hushmatch demo`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from hushmatch.cli.terminal import (
+    CaOption,
+    InsecureOption,
+    JsonOption,
+    PasswordOption,
+    UsernameOption,
+    given,
+    print_json,
+    print_table,
+    progress,
+    until_signalled,
+)
+from hushmatch.cli.watch_commands import PortOption
+
+app = typer.Typer()
+
+SECONDS = 15.0
+
+
+@app.command()
+def demo(
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL", help="Use this broker instead of the embedded one.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(min=1, help="How long to run. [default: 15, or until Ctrl-C with --dashboard]")
+    ] = None,
+    dashboard: Annotated[bool, typer.Option("--dashboard", help="Show it live in a browser.")] = False,
+    port: PortOption = 0,
+    username: UsernameOption = None,
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    insecure: InsecureOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run both markets, with all six roles, and show what they learn."""
+    import asyncio
+    import contextlib
+    import math
+    import tempfile
+    import time
+
+    from hushmatch.agents.site import Site
+    from hushmatch.broker.embedded import embedded_broker
+    from hushmatch.lab.demo import ROUND_INTERVAL_S, running_demo
+
+    lasts_s = seconds or (math.inf if dashboard else SECONDS)
+    login = given(username=username, password_file=password_file, ca_file=ca_file, insecure=insecure)
+
+    async def show(folder: str) -> dict[str, Any]:
+        async with contextlib.AsyncExitStack() as stack:
+            url = broker or await stack.enter_async_context(embedded_broker())
+            site = Site.create(f"{folder}/demo", {"urls": [url], **login}, ROUND_INTERVAL_S, own_broker=True)
+            running = await stack.enter_async_context(running_demo(site))
+            print(f"Devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr)
+            if dashboard:
+                from hushmatch.cli.dashboard import serving
+
+                address = await stack.enter_async_context(serving(site, port))
+                print(f"The dashboard is at {address}", file=sys.stderr if as_json else sys.stdout, flush=True)
+            began = time.monotonic()
+            with (
+                progress("starting", lasts_s if math.isfinite(lasts_s) else None) as update,
+                contextlib.suppress(asyncio.CancelledError),
+            ):
+                while (elapsed_s := time.monotonic() - began) < lasts_s:
+                    update(
+                        completed=elapsed_s,
+                        description=f"{len(running.trips_s):,} offloads, {len(running.errors):,} trades",
+                    )
+                    await asyncio.sleep(0.2)
+            return running.summary()
+
+    with tempfile.TemporaryDirectory(prefix="hushmatch-") as folder:
+        summary = until_signalled(show(folder))
+    if summary is None:
+        raise typer.Abort
+    print_json(summary) if as_json else _print(summary)
+    raise typer.Exit(not (summary["offloads"] and summary["trades"]))
+
+
+def _print(summary: dict[str, Any]) -> None:
+    trip, error, privacy = summary["trip_ms"], summary["reading_error_c"], summary["privacy"]
+    print(f"\n{summary['offloads']:,} offloads and {summary['trades']:,} trades completed. Over the last third:\n")
+    each, in_all = privacy["epsilon_per_request"], privacy["epsilon_of_all_devices"]
+    ways = ("learned", "random", "best")
+    print_table(
+        ["", "learned", "at random", "knowing everything"],
+        [
+            ["trip to the server", *(f"{trip[way]:.0f} ms" for way in ways)],
+            ["error of a reading", *(f"{error[way]:.1f} °C" for way in ways)],
+        ],
+    )
+    print(f"""
+Privacy spent:
+  devices    ε = {each:g} for each request's place, {in_all:,.0f} in all
+  suppliers  ε = {privacy["epsilon_per_outcome"]:g} for each outcome
+  the buyer  ε = {privacy["epsilon_per_score"]:g} for each score
+
+These few devices stand for a crowd, so they ran with the daily budget lifted.
+A real device spends at most ε = 9 a day, however much it offloads.""")

@@ -1,0 +1,34 @@
+"""Gathers the commands, and turns errors into one line and an exit status."""
+
+import os
+import sys
+
+import typer
+
+from hushmatch.cli import agent_commands, check_commands, demo_command, lab_commands, site_commands, watch_commands
+from hushmatch.protocol.errors import HushmatchError
+
+app = typer.Typer(
+    help="Private edge offloading and stable data trading over MQTT. Start with `hushmatch demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # a pretty traceback prints local variables, which may be raw values
+)
+for commands in (demo_command, site_commands, agent_commands, watch_commands, lab_commands, check_commands):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle BLAS threads spin
+    sys.path.append(os.getcwd())  # for module:function and module:Class
+    try:
+        app(prog_name="hushmatch")
+    except (HushmatchError, OSError, ExceptionGroup) as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        if not isinstance(cause, HushmatchError | OSError):
+            raise
+        print(f"hushmatch: {type(cause).__name__}: {cause}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,272 @@
+"""Commands that make and change a site."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushmatch.cli.terminal import (
+    CaOption,
+    InsecureOption,
+    PasswordOption,
+    PrefixOption,
+    SiteArgument,
+    UsernameOption,
+    allow_many_connections,
+    given,
+    listed,
+    until_signalled,
+)
+
+app = typer.Typer()
+
+IntervalOption = Annotated[
+    float, typer.Option(min=0, metavar="S", help="Seconds between trading rounds; 0 is flat out.")
+]
+NamesArgument = Annotated[list[str], typer.Argument(metavar="NAME...")]
+
+
+@app.command()
+def init(
+    site: SiteArgument,
+    broker: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Repeat for more addresses. [default: mqtts://THIS-HOST:8883]"),
+    ] = None,
+    round_interval: IntervalOption = 1,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="NAME:LOW:HIGH", help="A feature of the context; up to four.")
+    ] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(help="Another name or address for the broker's certificate.")
+    ] = None,
+    offload_policy: Annotated[str, typer.Option(help="default, epco or module:Class.")] = "default",
+    trade_policy: Annotated[str, typer.Option(help="default, dps-cb or module:Class.")] = "default",
+    username: UsernameOption = None,
+    password_file: PasswordOption = None,
+    ca_file: CaOption = None,
+    prefix: PrefixOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Make a site: its keys, its broker's set-up, and configs for the manager and the platform."""
+    import socket
+
+    from hushmatch.agents.site import Site
+
+    urls = listed(broker) or [f"mqtts://{socket.gethostname()}:8883"]
+    settings = given(
+        urls=urls, username=username, password_file=password_file, ca_file=ca_file, prefix=prefix, insecure=insecure
+    )
+    own_broker = bool(username or ca_file)
+    fields = given(features=[_feature(text) for text in feature or ()], hosts=listed(host), own_broker=own_broker)
+    made = Site.create(
+        site, settings, round_interval, offload_policy=offload_policy, trade_policy=trade_policy, **fields
+    )
+    print(f"Made {site}, for the broker at {', '.join(urls)}. Next:")
+    print(
+        f"  add {made.broker.folder / 'acl'} to your broker's access rules"
+        if own_broker
+        else f"  hushmatch broker {site}"
+    )
+    print(f"  hushmatch run {made.path('manager')} {made.path('platform')}")
+    print(f"  hushmatch enroll {site} device pi-1")
+
+
+def _feature(text: str) -> dict[str, object]:
+    try:
+        name, low, high, *cells = text.split(":")
+        return {"name": name, "low": float(low), "high": float(high)} | (
+            {"cells": int(":".join(cells))} if cells else {}
+        )
+    except ValueError:
+        raise typer.BadParameter(
+            "write NAME:LOW:HIGH or NAME:LOW:HIGH:CELLS, as in battery:0:100", param_hint="--feature"
+        ) from None
+
+
+@app.command()
+def enroll(
+    site: SiteArgument,
+    role: Annotated[str, typer.Argument(help="device, supplier, buyer or seller.")],
+    names: NamesArgument,
+    epsilon: Annotated[float | None, typer.Option(metavar="E", help="For a device, supplier or buyer.")] = None,
+    daily_budget: Annotated[
+        float | None, typer.Option(metavar="B", help="A device's ε for a day; inf lifts it.")
+    ] = None,
+    lifetime_budget: Annotated[float | None, typer.Option(metavar="B", help="A device's ε for its whole life.")] = None,
+    psi: Annotated[float | None, typer.Option(help="How much price matters to a device, from 0 to 1.")] = None,
+    context: Annotated[str | None, typer.Option(help="A fixed context: 0.2,0.7 or name=value,...")] = None,
+    handler: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=CODE", help="A supplier's handler: module:function or a command line."),
+    ] = None,
+    collector: Annotated[
+        list[str] | None, typer.Option(metavar="TASK=CODE", help="A seller's collector, likewise; best first.")
+    ] = None,
+    zone: Annotated[str, typer.Option(help="The zone to join.")] = "main",
+    part_of: Annotated[
+        str | None, typer.Option(metavar="SUPPLIER", help="This machine is one of that supplier's servers.")
+    ] = None,
+    request: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="From `hushmatch request`: use keys made on the device."),
+    ] = None,
+    username: UsernameOption = None,
+    password_file: PasswordOption = None,
+) -> None:
+    """Write SITE/agents/NAME.toml, ready to run. It takes effect at once on a running site."""
+    import sys
+
+    from hushmatch.agents.key_request import KeyRequest
+    from hushmatch.agents.site import Site
+    from hushmatch.cli.agent_commands import parse_context
+
+    settings = given(
+        epsilon=epsilon,
+        daily_budget=daily_budget,
+        lifetime_budget=lifetime_budget,
+        psi=psi,
+        context=parse_context(context),
+    )
+    settings |= given(handlers=_code(handler, "--handler"), collectors=_code(collector, "--collector"))
+    keys = KeyRequest.read(request) if request else None
+    login = given(username=username, password_file=password_file)
+    for path in Site(site).enroll(role.lower(), names, settings, zone=zone, owner=part_of, request=keys, login=login):
+        print(path)
+    if role.lower() == "device" and 0 < (9 if daily_budget is None else daily_budget) < (cost := (epsilon or 2) + 1):
+        print(
+            f"Note: a release costs {cost:g}, more than the daily budget, so no context will ever be used.",
+            file=sys.stderr,
+        )
+
+
+def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:
+    import re
+    import shlex
+
+    code: dict[str, object] = {}
+    for entry in entries or ():
+        name, _, text = entry.partition("=")
+        try:
+            if not (name and (words := shlex.split(text))):
+                raise ValueError("it needs both sides")
+        except ValueError as error:
+            raise typer.BadParameter(
+                f"write NAME=module:function or NAME='a command': {error}", param_hint=option
+            ) from None
+        code[name] = text if re.fullmatch(r"[\w.]+:[\w.]+", text) else words
+    return code or None
+
+
+@app.command()
+def request(name: str, folder: Annotated[Path, typer.Option(file_okay=False, help="Where to write.")] = Path()) -> None:
+    """Make an agent's keys on its own machine. Only NAME.request need leave it."""
+    from hushmatch.agents.key_request import write_request
+    from hushmatch.agents.site import require_name
+
+    require_name(name)
+    key, public = write_request(folder, name)
+    print(f"Keep {key} here. At the site, run: hushmatch enroll SITE ROLE {name} --request {public.name}")
+    print(f"Then put the {name}.toml that it writes beside {key.name}.")
+
+
+@app.command()
+def revoke(site: SiteArgument, names: NamesArgument) -> None:
+    """Shut agents out, at once. `revoke SITE ROLE NAME...` works too."""
+    from hushmatch.agents.site import Site
+
+    opened = Site(site)
+    roles = {agent.file: agent.role for agent in opened.register() if not agent.revoked}
+    if names[0] not in roles and len(names) > 1 and all(roles.get(name, names[0]) == names[0] for name in names[1:]):
+        names = names[1:] if names[0] in ("device", "supplier", "buyer", "seller") else names
+    opened.revoke(names)
+    print(f"Revoked {', '.join(names)}.")
+
+
+@app.command()
+def renew(
+    site: SiteArgument,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME...]")] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long the new certificates last.")] = 730,
+) -> None:
+    """Renew the certificates of these agents, or of all agents and the broker. Prints the files to copy out again."""
+    from hushmatch.agents.site import Site
+
+    for path in Site(site).renew(names or (), days):
+        print(path)
+
+
+@app.command()
+def zone(site: SiteArgument, name: str, round_interval: IntervalOption = 1) -> None:
+    """Add a zone: a manager, a platform and members of their own, on the same broker."""
+    from hushmatch.agents.site import Site
+
+    (opened := Site(site)).add_zone(name, round_interval)
+    print(f"Next:\n  hushmatch run {opened.path('manager', name)} {opened.path('platform', name)}")
+    print(f"  hushmatch enroll {site} device NAME --zone {name}")
+
+
+@app.command()
+def broker(
+    site: SiteArgument,
+    embedded: Annotated[bool, typer.Option("--embedded", help="Use the built-in broker, on loopback.")] = False,
+) -> None:
+    """Run the site's Mosquitto."""
+    from hushmatch.agents.errors import ConfigError
+    from hushmatch.agents.site import Site
+    from hushmatch.broker import mosquitto
+
+    opened = Site(site)
+    if opened.broker.own:
+        raise ConfigError(f"{site} uses a broker of your own; add {opened.broker.folder / 'acl'} to its access rules")
+    allow_many_connections()
+    if not embedded:
+        opened.refresh()
+        mosquitto.become(opened.broker.folder, opened.broker.pid_file)
+
+    async def serve() -> None:
+        import asyncio
+
+        from hushmatch.broker.embedded import embedded_broker
+
+        async with embedded_broker(*opened.config.broker.urls) as url:
+            print(f"The embedded broker is listening at {url}.", flush=True)
+            await asyncio.Event().wait()
+
+    until_signalled(serve())
+
+
+@app.command()
+def rabbitmq(
+    site: SiteArgument,
+    installed_in: Annotated[
+        Path | None, typer.Option(help="Where each node will keep its folder. [default: where it is written]")
+    ] = None,
+) -> None:
+    """Write a RabbitMQ cluster's set-up, with a node for each of the site's broker URLs."""
+    from hushmatch.agents.site import Site
+
+    nodes = (opened := Site(site)).broker.plan_cluster(installed_in)
+    opened.refresh()
+    for node in nodes:
+        print(node)
+
+
+@app.command()
+def prune(
+    site: SiteArgument, keep: Annotated[int, typer.Option(min=1, help="Rounds to keep in each log.")] = 10_000
+) -> None:
+    """Audit the round logs, then cut them back to a signed checkpoint. It works while the site runs."""
+    from hushmatch.agents.site import Site
+    from hushmatch.lab.round_audit import prune_site
+
+    verdicts = prune_site(Site(site), keep)
+    for verdict in verdicts:
+        dropped = max(0, verdict.last_round - keep - verdict.first_round + 1)
+        outcome = (
+            f"not pruned, as round {verdict.bad_round} is bad: {verdict.problem}"
+            if verdict.problem
+            else f"dropped {dropped:,} rounds"
+        )
+        print(f"{verdict.zone} {verdict.coordinator}: {outcome}")
+    raise typer.Exit(any(verdict.problem for verdict in verdicts))

@@ -1,0 +1,96 @@
+"""A systemd unit for agents, or for a site's broker."""
+
+import pwd
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hushmatch.agents.config import AgentConfig
+from hushmatch.agents.config_file import load_config
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.site import Site
+
+UNIT = """\
+# Save as /etc/systemd/system/{name}.service, then run: sudo systemctl enable --now {name}
+[Unit]
+Description=hushmatch {description}
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+User={user}
+Restart=always
+RestartSec=2
+LimitNOFILE=262144
+UMask=0077
+ReadWritePaths={writable}
+ProtectSystem=strict
+ProtectHome=read-only
+PrivateTmp={private_tmp}
+NoNewPrivileges=yes
+CapabilityBoundingSet={capabilities}
+RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX AF_NETLINK
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+LockPersonality=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+ProtectProc=invisible
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+{devices}
+[Install]
+WantedBy=multi-user.target
+"""
+
+NO_DEVICES = "PrivateDevices=yes\nProtectClock=yes\n"
+SENSORS = (
+    "# Devices stay visible, since collectors and jobs may read sensors. If yours do not, add PrivateDevices=yes.\n"
+)
+DROP_ROOT = "CAP_SETUID CAP_SETGID CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER"
+
+
+def unit(paths: Sequence[Path]) -> str:
+    """It runs as the owner of the first file, and may write only where its agents keep their stores."""
+    paths = [path.resolve() for path in paths]
+    if paths[0].is_dir():
+        name, arguments, writable, senses = "broker", ["broker", str(paths[0])], [Site(paths[0]).folder], False
+    else:
+        configs = [load_config(path) for path in paths]
+        name, arguments = "-".join(config.topics().name for config in configs[:3]), ["run", *map(str, paths)]
+        writable = [folder for config in configs for folder in _written(config)]
+        senses = any(config.role in ("device", "seller") for config in configs)
+    owner = paths[0].stat().st_uid
+    in_tmp = any(
+        path.is_relative_to(tmp) for path in (*paths, *writable, Path(sys.executable)) for tmp in ("/tmp", "/var/tmp")
+    )
+    return UNIT.format(
+        name=f"hushmatch-{name}",
+        description=name,
+        command=" ".join(
+            _quoted(word).replace("$", "$$") for word in (sys.executable, "-m", "hushmatch.cli", *arguments)
+        ),
+        user=next((account.pw_name for account in pwd.getpwall() if account.pw_uid == owner), owner),
+        writable=" ".join(_quoted(str(folder)) for folder in dict.fromkeys(writable)),
+        private_tmp="no\nReadWritePaths=/tmp" if in_tmp else "yes",
+        capabilities=DROP_ROOT if name == "broker" and owner == 0 else "",
+        devices=SENSORS if senses else NO_DEVICES,
+    )
+
+
+def _written(config: AgentConfig) -> list[Path]:
+    files = [config.source.resolve(), config.store, getattr(config, "log", None), getattr(config, "output", None)]
+    return [(file if file.is_dir() else file.parent).resolve() for file in files if file]
+
+
+def _quoted(word: str) -> str:
+    if not word.isprintable():
+        raise ConfigError(f"a unit cannot name {word!r}; move it to a path with no control characters")
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

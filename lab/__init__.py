@@ -1,0 +1,1 @@
+"""Simulation, the papers' experiments, fault injection and the privacy audit."""

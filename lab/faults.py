@@ -1,0 +1,253 @@
+"""Runs real agents in virtual time under faults drawn from a seed, and checks the product's guarantees."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hushmatch.agents import (
+    BrokerUnreachable,
+    Buyer,
+    Device,
+    HushmatchError,
+    Manager,
+    Platform,
+    Seller,
+    StorageError,
+    Supplier,
+    Task,
+)
+from hushmatch.agents.actor import Actor
+from hushmatch.broker.memory import MemoryLink
+from hushmatch.lab.guarantees import Broken, Referee
+from hushmatch.lab.machines import Crash, Machine
+from hushmatch.lab.testbed import MemorySite
+from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.protocol.limits import CHUNK_BYTES
+
+STORM_S = 12.0
+DEADLINE_S = 15.0
+RECOVERY_S = 45.0  # long enough for any back-off that the storm can cause
+PRICED = Task("air", price=2, max_spend=30, deliver_within_s=6)
+FREE = Task("noise", sellers=2, deliver_within_s=6)
+
+CAST: dict[str, tuple[type[Actor[Any]], dict[str, Any]]] = {
+    "manager": (Manager, {}),
+    "platform": (Platform, {"round_interval_s": 0.7}),
+    "acme": (Supplier, {"servers": [{"name": "main", "slots": 2}]}),
+    "bolt": (Supplier, {}),
+    "pi-1": (Device, {"daily_budget": float("inf"), "deadline_s": DEADLINE_S}),
+    "pi-2": (Device, {"deadline_s": DEADLINE_S}),
+    "ann": (Seller, {"capacity": 2}),
+    "bob": (Seller, {}),
+    "city": (Buyer, {}),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed: int
+    broken: str | None  # the guarantee that failed, if any
+    offloads: int
+    deliveries: int
+    crashes: int
+    transcript: list[str]
+
+
+class Storm:
+    """One seed's run: a storm of faults, then calm, in which everything must work again."""
+
+    def __init__(self, seed: int, site: MemorySite, crash: tuple[str, int] | None, narrate: bool) -> None:
+        self.rng, self.site, self.only_crash = random.Random(seed), site, crash
+        self.loop = asyncio.get_running_loop()
+        self.lines: list[str] | None = [] if narrate else None
+        self.referee = Referee(site)
+        self.raging, self.over = True, False
+        self.cut_off: set[str] = set()
+        self.loss = 0.0 if crash else self.rng.choice([0, 0.02, 0.15])
+        self.copies = 0.0 if crash else self.rng.choice([0, 0.1])
+        self.delay_s = 0.002 if crash else self.rng.choice([0.002, 0.03, 0.3])
+        self.offloads_made = 0
+        site.broker.fate = self.fate
+        for name, (role, settings) in CAST.items():
+            site.config(role.role, name, settings)
+            site.machines[name] = Machine(site.broker, f"{seed} {name}")
+            site.machines[name].power_cuts = self.rng.random() < 0.5
+        if crash:
+            site.machines[crash[0]].crash_at_step = crash[1]
+
+    def say(self, line: str) -> None:
+        if self.lines is not None:
+            self.lines.append(f"{self.loop.time():8.3f}  {line}")
+
+    def fate(self, sender: MemoryLink, receiver: MemoryLink, topic: str, payload: bytes) -> Sequence[float]:
+        delays_s = [0.002]
+        if self.raging:
+            lost = sender.name in self.cut_off or receiver.name in self.cut_off or self.rng.random() < self.loss
+            copies = 0 if lost else 1 + (self.rng.random() < self.copies)
+            delays_s = [0.001 + self.delay_s * self.rng.random() ** 3 for _ in range(copies)]
+        if self.lines is not None and (heard := self.site.wiretap.open(topic, payload)):
+            note = "" if len(delays_s) == 1 else "  TWICE" if delays_s else "  LOST"
+            self.say(f"{heard}{'' if heard.recipient == receiver.name else f' (for {receiver.name})'}{note}")
+        return delays_s
+
+    async def run(self) -> None:
+        self.say(f"loss {self.loss:.0%}, copies {self.copies:.0%}, delays up to {self.delay_s} s")
+        async with asyncio.TaskGroup() as group:
+            lives = [group.create_task(self.keep_alive(name)) for name in CAST]
+            faults = [group.create_task(self.fault()) for _ in range(0 if self.only_crash else self.rng.randint(1, 8))]
+            await asyncio.sleep(STORM_S / 3 if self.only_crash else STORM_S)
+            await asyncio.gather(*faults)
+            self.raging = False
+            for machine in self.site.machines.values():
+                machine.crash_at_step = None
+            self.say("CALM")
+            await self.referee.recovers(RECOVERY_S)
+            self.over = True
+            self.site.agents["platform"].leaving = True  # no more rounds, so that what is under way can finish
+            await self.referee.settles(RECOVERY_S)
+            for life in lives:
+                life.cancel()
+        self.referee.judge(PRICED)
+
+    async def fault(self) -> None:
+        rng, name = self.rng, self.rng.choice(list(CAST))
+        machine, kind = (
+            self.site.machines[name],
+            rng.choice(["crash", "step", "step", "partition", "broker", "disk", "clock"]),
+        )
+        await asyncio.sleep(rng.uniform(0, STORM_S - 3))
+        lasting_s = rng.choice([0.3, 2, 8])
+        self.say(f"FAULT {kind}: {name}, for {lasting_s} s")
+        if kind == "crash":
+            machine.crash()
+        elif kind == "step":
+            machine.crash_at_step = machine.steps + rng.randint(1, 25)
+        elif kind == "clock":
+            machine.wall_offset_s += rng.choice([-1, 1]) * 1e7
+        elif kind == "partition":
+            self.cut_off.add(name)
+            await asyncio.sleep(lasting_s)
+            self.cut_off.discard(name)
+        elif kind == "broker":
+            self.site.broker.stop()
+            await asyncio.sleep(lasting_s)
+            self.site.broker.start()
+        else:
+            machine.disk_full = True
+            await asyncio.sleep(lasting_s)
+            machine.disk_full = False
+
+    async def keep_alive(self, name: str) -> None:
+        role, settings = CAST[name]
+        code: dict[type, list[object]] = {
+            Supplier: [{"work": self.handler(name)}],
+            Seller: [dict.fromkeys(["air", "noise"], self.collector(name))],
+        }
+        while True:
+            try:
+                agent = await self.site.start(role, name, settings, *code.get(role, []))
+                if isinstance(agent, Device):
+                    async with asyncio.TaskGroup() as group:
+                        for _ in range(2):
+                            group.create_task(self.offload(agent))
+                elif isinstance(agent, Buyer):
+                    await self.buy(agent)
+                await agent.stopped()
+            except* (Crash, StorageError, BrokerUnreachable) as errors:
+                self.say(f"DOWN {name}: {errors.exceptions[0]}")
+                self.referee.crashed(name)
+            with contextlib.suppress(Crash, StorageError):
+                await self.site.crash(name)
+            await asyncio.sleep(self.rng.choice([0.05, 0.5, 3]) if self.raging else 0.05)
+
+    def handler(self, supplier: str) -> Callable[[bytes], Awaitable[bytes]]:
+        async def work(task: bytes) -> bytes:
+            self.say(f"RUN {task[:8].hex()} at {supplier}")
+            self.referee.ran(supplier, task[:8])
+            await asyncio.sleep(self.rng.choice([0, 0.01, 0.4, 2.5]))
+            return task[::-1]
+
+        return work
+
+    def collector(self, seller: str) -> Callable[[Task], Awaitable[bytes]]:
+        async def collect(task: Task) -> bytes:
+            self.referee.collected(seller)
+            await asyncio.sleep(self.rng.choice([0, 0.1]))
+            return seller.encode().ljust(self.size())
+
+        return collect
+
+    def size(self) -> int:
+        return 2 * CHUNK_BYTES + 5 if self.rng.random() < 0.03 else 16
+
+    async def offload(self, device: Device) -> None:
+        while not self.over:
+            self.offloads_made += 1
+            task, began_at = self.offloads_made.to_bytes(8).ljust(self.size(), b"."), self.loop.time()
+            self.referee.offloading += 1
+            self.referee.began_at[task[:8]] = began_at
+            try:
+                result = await device.offload("work", task, (self.rng.random(), self.rng.random()))
+                self.referee.offloaded(device.name, result.data == task[::-1])
+            except HushmatchError as error:
+                self.say(f"ERROR {task[:8].hex()} at {device.name}: {error!r}")
+                device.check_running()
+            finally:
+                self.referee.offloading -= 1
+            if self.loop.time() - began_at > DEADLINE_S + 0.5:
+                raise Broken("an offload outlived its deadline")
+            await asyncio.sleep(self.rng.uniform(0, 1.5))
+
+    async def buy(self, buyer: Buyer) -> None:
+        for delivery in buyer.interrupted():
+            self.referee.recovered(delivery)
+        async for delivery in buyer.buy(PRICED, FREE, score=lambda data: 0.5):
+            self.say(f"SEEN round {delivery.round}, {delivery.task.name} from {delivery.seller}")
+            self.referee.saw(delivery)
+            await asyncio.sleep(self.rng.choice([0, 0, 0.3]))
+
+
+def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool = False) -> Outcome:
+    """With `crash`, the only fault is that the named agent dies at that step of storing and sending."""
+
+    async def main() -> Outcome:
+        async with MemorySite(seed) as site:
+            storm, broken = Storm(seed, site, crash, narrate), None
+            with _logs_to(storm.say):
+                try:
+                    await storm.run()
+                except* Exception as errors:
+                    broken = _first(errors)
+                for name in list(site.agents):
+                    with contextlib.suppress(Exception):
+                        await site.crash(name)
+            referee = storm.referee
+            return Outcome(seed, broken, referee.results.total(), len(referee.seen), referee.crashes, storm.lines or [])
+
+    return run_virtual(main())
+
+
+def _first(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return _first(error.exceptions[0])
+    return str(error) if isinstance(error, Broken) else f"an agent raised {error!r}"
+
+
+@contextlib.contextmanager
+def _logs_to(say: Callable[[str], None]) -> Any:
+    class Narrator(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(f"LOG {self.format(record)}")
+
+    logger, narrator = logging.getLogger("hushmatch"), Narrator()
+    logger.addHandler(narrator)
+    propagated, logger.propagate = logger.propagate, False
+    try:
+        yield
+    finally:
+        logger.removeHandler(narrator)
+        logger.propagate = propagated

@@ -1,0 +1,171 @@
+"""The referee of the fault simulator. It judges by the wire, by what users' code sees, and by the stores at the end."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from hushmatch.agents import Delivery, Task
+from hushmatch.agents.ledger import Totals
+from hushmatch.agents.store import Store
+from hushmatch.lab.round_audit import LogAudit
+from hushmatch.lab.testbed import MemorySite
+from hushmatch.protocol import limits
+from hushmatch.protocol.messages import Commit, Proposal
+from hushmatch.protocol.offloading import Report, Requests
+from hushmatch.protocol.topics import BROADCAST
+from hushmatch.protocol.trading import Receipt, TradeBody, TradeRoster
+from hushmatch.protocol.values import parse
+
+
+class Broken(AssertionError):
+    """A guarantee did not hold."""
+
+
+class Referee:
+    def __init__(self, site: MemorySite) -> None:
+        self.site, self.loop = site, asyncio.get_running_loop()
+        self.results: Counter[str] = Counter()
+        self.seen: set[tuple[int, str, str]] = set()
+        self.offloading = self.crashes = 0
+        self.began_at: dict[bytes, float] = {}
+        self._recovered: set[tuple[int, str, str]] = set()
+        self._runs: defaultdict[bytes, dict[str, float]] = defaultdict(dict)
+        self._crashed_at: dict[str, float] = {}
+        self._proposals: dict[bytes, Proposal | None] = {}  # None once it has been counted
+        self._commits: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+        self._matched: Counter[str] = Counter()
+        self._collected: Counter[str] = Counter()
+        self._fresh: defaultdict[str, set[int]] = defaultdict(set)
+        self._labels: dict[tuple[str, int], tuple[bytes, int]] = {}
+        self._reports: defaultdict[str, dict[bytes, Report]] = defaultdict(dict)
+        self._receipted: set[tuple[str, int]] = set()
+        self._broken: list[str] = []
+        site.broker.taps.append(self._overhear)
+
+    def _require(self, holds: object, guarantee: str) -> None:
+        """Kept for the end, since an agent would swallow an error raised inside a handler."""
+        if not holds:
+            self._broken.append(guarantee)
+
+    def _overhear(self, topic: str, payload: bytes) -> None:
+        *_, recipient, role, sender = topic.split("/")
+        relevant = recipient in ("manager", *BROADCAST.values()) or sender == "platform" or role == "buyer"
+        heard = self.site.wiretap.open(topic, payload) if relevant else None
+        for message in heard.envelope.messages if heard else ():
+            if isinstance(message, Proposal) and sender == "platform":
+                self._proposals.setdefault(message.header.hash(), message)
+            elif isinstance(message, Commit):
+                self._committed(sender, message.header.round, message.header.hash())
+            elif isinstance(message, Report):
+                known = self._reports[sender].setdefault(message.id, message)
+                self._require(known == message, "a report was sent again with other noise")
+            elif isinstance(message, Receipt):
+                self._receipted.update((recipient, id) for id in message.stored)
+            elif isinstance(message, Requests):
+                for ask in message.asks:
+                    self._fresh[sender].update(ask.ids if ask.fresh else ())
+                    for id in ask.ids:
+                        label = self._labels.setdefault((sender, id), (ask.table, ask.label))
+                        self._require(label == (ask.table, ask.label), "a request was sent again under another label")
+
+    def _committed(self, coordinator: str, round: int, record: bytes) -> None:
+        self._require(self._commits[coordinator].setdefault(round, record) == record, "two records for one round")
+        if proposal := self._proposals.get(record):
+            self._proposals[record] = None
+            sellers = parse(TradeRoster, proposal.roster).sellers
+            self._matched.update(sellers[n] for matched in parse(TradeBody, proposal.body).matches for n in matched)
+
+    def crashed(self, name: str) -> None:
+        self.crashes += 1
+        self._crashed_at[name] = self.loop.time()
+
+    def ran(self, supplier: str, task: bytes) -> None:
+        runs, now = self._runs[task], self.loop.time()
+        self._require(supplier not in runs, "a supplier ran one task twice")
+        for other, at in runs.items():
+            excused = (
+                now - self.began_at[task] >= limits.SILENT_POLLS * limits.RESEND_S
+                or self._crashed_at.get(other, -1) >= at
+            )
+            self._require(excused, "a task moved to a second supplier with no silence or crash")
+        runs[supplier] = now
+
+    def collected(self, seller: str) -> None:
+        self._collected[seller] += 1
+        stored = self._store("platform").query("SELECT signed_commit, round FROM rounds ORDER BY round DESC LIMIT 4")
+        for signed, _ in list(stored):  # a commit that was stored but never announced may travel with a later proposal
+            if heard := self.site.wiretap.open(f"/{BROADCAST['platform']}/platform/platform", signed):
+                header = vars(heard.envelope.messages[0])["header"]
+                self._committed("platform", header.round, header.hash())
+        self._require(
+            self._collected[seller] <= self._matched[seller], "a seller acted on a record that was not committed"
+        )
+
+    def offloaded(self, device: str, right: bool) -> None:
+        self.results[device] += 1
+        self._require(right, "an offload returned the wrong result")
+
+    def saw(self, delivery: Delivery) -> None:
+        key = delivery.round, delivery.task.listing.id, delivery.seller
+        self._require(key not in self.seen, "a buyer saw one delivery twice")
+        self._require(delivery.data.rstrip() == delivery.seller.encode(), "a delivery held the wrong data")
+        self.seen.add(key)
+
+    def recovered(self, delivery: Delivery) -> None:
+        self._recovered.add((delivery.round, delivery.task.listing.id, delivery.seller))
+
+    async def recovers(self, within_s: float) -> None:
+        results, seen = Counter(self.results), len(self.seen)
+        devices = [name for name in self.site.machines if name.startswith("pi-")]
+        await self._until(
+            lambda: (
+                all(self.results[name] > results[name] for name in devices)
+                and len(self.seen) > seen
+                and len(self.site.agents) == len(self.site.machines)
+            ),
+            within_s,
+            "work did not resume after the faults ended",
+        )
+
+    async def settles(self, within_s: float) -> None:
+        await self._until(
+            lambda: not self.offloading and set(self._owed()) <= self.seen | self._recovered,
+            within_s,
+            "a stored delivery was never handed over",
+        )
+
+    async def _until(self, holds: Callable[[], bool], within_s: float, guarantee: str) -> None:
+        until = self.loop.time() + within_s
+        while not holds():
+            if self._broken or self.loop.time() > until:
+                raise Broken(self._broken[0] if self._broken else guarantee)
+            await asyncio.sleep(0.25)
+
+    def _store(self, name: str) -> Store:
+        return Store(self.site.machines[name].database, Path(name))
+
+    def _owed(self) -> list[tuple[int, str, str]]:
+        return list(self._store("city").query("SELECT round, item, party FROM receipts"))
+
+    def judge(self, priced: Task) -> None:
+        for name, commits in self._commits.items():
+            audit = LogAudit(self.site.config(name, name), self._store(name))
+            verdict = audit.run()
+            self._require(not verdict.problem, f"the {name}'s log fails its audit: {verdict.problem}")
+            self._require(max(commits) <= verdict.last_round, "a committed round was lost")
+            if not self._broken:
+                kept = all(audit.header(round).hash() == record for round, record in commits.items())
+                self._require(kept, "a committed round was replaced")
+        for name in self.site.machines:
+            charged = Totals(*self._store(name).get("agent", "totals", ())).releases
+            released = len(self._fresh[name]) + sum(len(report.blocks) for report in self._reports[name].values())
+            self._require(released <= charged, "a release was sent, and its charge was lost")
+        self._require(len(self._fresh["pi-2"]) <= 1, "a device released ahead of its budget")
+        owed = self._owed()
+        self._require(len(set(owed)) == len(owed), "a delivery is owed for twice")
+        self._require(len(self._receipted) <= len(owed), "a delivery was confirmed, then lost")
+        spent = priced.price * sum(task == priced.listing.id for _, task, _ in self.seen | self._recovered)
+        self._require(spent <= (priced.max_spend or 0), "a task passed its max_spend")
+        if self._broken:
+            raise Broken(self._broken[0])

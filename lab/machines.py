@@ -1,0 +1,123 @@
+"""Make-believe machines for real agents: an in-memory link and disk, and power that can be cut at any step."""
+
+import asyncio
+import random
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hushmatch.agents.errors import StorageError
+from hushmatch.agents.host import Host
+from hushmatch.agents.store import SCHEMA, Store, Urgency
+from hushmatch.agents.workers import Outcome, Workers
+from hushmatch.broker.link import Link, Receiver
+from hushmatch.broker.memory import MemoryBroker
+from hushmatch.broker.settings import BrokerSettings
+from hushmatch.lab.virtual_time import VirtualLoop
+from hushmatch.mechanisms.noise import Noise
+from hushmatch.protocol.errors import HushmatchError
+from hushmatch.protocol.topics import Topics
+
+
+class Crash(HushmatchError):
+    """The machine under an agent has died."""
+
+
+class Machine(Host):
+    """Given a seed, all its randomness follows from it. With none, noise comes from the operating system as it does
+    live.
+    """
+
+    def __init__(self, broker: MemoryBroker, seed: str | None = None) -> None:
+        self.broker = broker
+        self.disk_full = False
+        self.wall_offset_s = 1.8e9
+        self.steps = 0  # one before and one after each commit, and one before each publication
+        self.crash_at_step: int | None = None
+        self.power_cuts = False  # whether a crash also loses what was written but not synced
+        self.on_crash: Callable[[Crash], None] = lambda crash: None
+        self.dead = False
+        self._generator = random.Random(seed) if seed else None
+        self._booted_at = -100.0
+        self.database = sqlite3.connect(":memory:", isolation_level=None)
+        self.database.executescript(SCHEMA)
+
+    def crash(self) -> None:
+        if not self.dead:
+            self.dead, self.crash_at_step = True, None
+            if self.power_cuts:
+                self.database.rollback()
+                self._booted_at = asyncio.get_running_loop().time()
+            self.on_crash(Crash("the machine crashed"))
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps == self.crash_at_step:
+            self.crash()
+        if self.dead:
+            raise Crash("the machine crashed")
+
+    def link(self, settings: BrokerSettings, topics: Topics) -> Link:
+        return _Link(self, self.broker.link(topics.name))
+
+    def store(self, path: Path) -> Store:
+        return _Disk(self, path)
+
+    def workers(self) -> Workers:
+        return _NoThreads() if isinstance(asyncio.get_running_loop(), VirtualLoop) else Workers()
+
+    def noise(self) -> Noise:
+        return Noise(self._generator)
+
+    def token(self, size: int) -> bytes:
+        return self._generator.randbytes(size) if self._generator else super().token(size)
+
+    def uptime_s(self) -> float:
+        return asyncio.get_running_loop().time() - self._booted_at
+
+    def wall_s(self) -> float:
+        return asyncio.get_running_loop().time() + self.wall_offset_s
+
+
+class _Link:
+    def __init__(self, machine: Machine, link: Link) -> None:
+        self._machine, self._link = machine, link
+
+    async def run(self, subscriptions: Sequence[str], receiver: Receiver) -> None:
+        await self._link.run(subscriptions, receiver)
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        self._machine.step()
+        self._link.publish(topic, payload)
+
+
+class _Disk(Store):
+    """A commit that is not synced stays in an open transaction, which a power cut rolls back."""
+
+    def __init__(self, machine: Machine, path: Path) -> None:
+        super().__init__(machine.database, path)
+        self._machine = machine
+
+    def commit(self) -> None:
+        if self._machine.disk_full and self.urgency:
+            raise StorageError(f"{self.path}: cannot be written: the disk is full")
+        self._machine.step()
+        super().commit()
+        self._machine.step()
+
+    def _begin(self, synced: bool) -> None:
+        if not self._database.in_transaction:
+            self._database.execute("BEGIN")
+
+    def _end(self) -> None:
+        if self.urgency is Urgency.SYNCED:
+            super()._end()
+
+    def close(self) -> None:
+        pass
+
+
+class _NoThreads(Workers):
+    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: Outcome) -> None:
+        self._loop.call_soon(self._run, function, arguments, outcome)

@@ -1,0 +1,200 @@
+"""Replays a coordinator's log: the chain, every signature, and every outcome worked out afresh."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+from hushmatch.agents.config import AgentConfig
+from hushmatch.agents.config_file import load_config
+from hushmatch.agents.errors import ConfigError, StorageError
+from hushmatch.agents.round_log import LoggedRound, RoundLog
+from hushmatch.agents.site import Site
+from hushmatch.agents.store import Store
+from hushmatch.mechanisms.matching import match_market
+from hushmatch.protocol.envelope import read_commit
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.hashing import NOTHING, digest
+from hushmatch.protocol.identity import Credential, detach, verify
+from hushmatch.protocol.messages import Header
+from hushmatch.protocol.offloading import OffloadBody, OffloadRoster
+from hushmatch.protocol.selection import Fleet
+from hushmatch.protocol.stability import Market, courted
+from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
+from hushmatch.protocol.trading import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack
+
+Opening = TypeVar("Opening", Demand, Preferences)
+Voters = list[tuple[str, str]]  # roles and names
+
+
+class Checkpoint(Model):
+    """The site's word that a coordinator's log was audited up to this round, before it was pruned."""
+
+    coordinator: Hash
+    round: Count
+    record: Hash
+
+
+@dataclass(frozen=True)
+class Verdict:
+    zone: str
+    coordinator: str
+    first_round: int
+    last_round: int
+    bad_round: int | None = None
+    problem: str | None = None
+
+
+class LogAudit:
+    def __init__(self, config: AgentConfig, store: Store) -> None:
+        self._me, self._site_key = config.identity.codec().me, config.identity.site_key
+        self.log = RoundLog(store)
+        self._fleet = lru_cache(8)(lambda hash: Fleet(parse(OffloadRoster, self._roster(hash))))
+        self._market = lru_cache(8)(lambda hash: Market(parse(TradeRoster, self._roster(hash))))
+        self._demand = lru_cache(1024)(lambda hash: self._opened(Demand, hash))
+        self._preferences = lru_cache(8192)(lambda hash: self._opened(Preferences, hash))
+        self._keys: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
+
+    def run(
+        self, witnessed: Sequence[tuple[str, bytes]] = (), progress: Callable[[int, int], None] = lambda *_: None
+    ) -> Verdict:
+        """`witnessed` holds commits that members kept, read before this call. They expose a log that was cut short."""
+        me, last = self._me, self.log.span()[1]
+        first = round = 1
+        try:
+            checkpoint = self._checkpoint()
+            first = round = checkpoint.round + 1
+            previous, last = checkpoint.record, max(last, checkpoint.round)
+            self._read_credentials()
+            seen = [(name, read_commit(signed, me.sign_key)) for name, signed in witnessed]
+            for logged in self.log.rounds(first, last):
+                if logged.round != round:
+                    break
+                previous = self._check(logged, previous)
+                if other := next(
+                    (name for name, header in seen if header.round == round and header.hash() != previous), None
+                ):
+                    raise Violation("fork", f"{other} holds another commit for this round")
+                progress(round - first + 1, last - first + 1)
+                round += 1
+            if round <= last or (last and round == first and checkpoint.round):
+                raise Violation("missing", "the round is not in the log")
+            if ahead := next((name for name, header in seen if header.round > last), None):
+                raise Violation("missing", f"the log ends, but {ahead} holds a later commit")
+        except (Violation, StorageError) as error:
+            return Verdict(me.zone, me.role, first, last, round, str(error))
+        return Verdict(me.zone, me.role, first, last)
+
+    def header(self, round: int) -> Header:
+        return read_commit(next(self.log.rounds(round, round)).signed_commit, self._me.sign_key)
+
+    def _checkpoint(self) -> Checkpoint:
+        if not (signed := self.log.store.get("agent", "checkpoint")):
+            return Checkpoint(coordinator=self._me.sign_key, round=0, record=NOTHING)
+        checkpoint = parse(Checkpoint, detach(self._site_key, "checkpoint", signed))
+        if checkpoint.coordinator != self._me.sign_key:
+            raise Violation("forged", "the checkpoint is another coordinator's")
+        return checkpoint
+
+    def _read_credentials(self) -> None:
+        for _, signed in self.log.store.items("credentials"):
+            if (credential := Credential.read(signed, self._site_key)).zone == self._me.zone:
+                self._keys[credential.role, credential.name].append(credential.sign_key)
+
+    def _check(self, logged: LoggedRound, previous: bytes) -> bytes:
+        if not all(isinstance(part, bytes) for part in (logged.signed_commit, logged.body, logged.acks)):
+            raise Violation("malformed", "the stored round is damaged")
+        header = read_commit(logged.signed_commit, self._me.sign_key)
+        if header.round != logged.round or header.previous != previous:
+            raise Violation("chain", "it does not follow the round before")
+        if digest("body", logged.body) != header.body:
+            raise Violation("record", "its inputs are not those that were signed")
+        voters = (self._offloading if self._me.role == "manager" else self._trading)(header, logged.body)
+        record, acks = header.hash(), unpack(logged.acks)
+        if not isinstance(acks, dict) or len(acks) != len(voters):
+            raise Violation("unacknowledged", "it does not have one acknowledgement from each voter")
+        for voter in voters:
+            if not any(_signs(key, record, acks.get(voter[1])) for key in self._keys[voter]):
+                raise Violation("unacknowledged", f"{voter[1]} did not acknowledge it")
+        return record
+
+    def _offloading(self, header: Header, body: bytes) -> Voters:
+        fleet = self._fleet(header.roster)
+        fleet.check(header, parse(OffloadBody, body))
+        return [("supplier", offer.supplier) for offer in fleet.roster.offers]
+
+    def _trading(self, header: Header, encoded: bytes) -> Voters:
+        market, body = self._market(header.roster), parse(TradeBody, encoded)
+        market.check_shape(header, body)
+        choices = [ranking for hash in body.rankings for ranking in market.choices(self._demand(hash))]
+        matches = match_market(
+            market, choices, body.wants, [self._preferences(hash) for hash in market.roster.commitments]
+        )
+        if matches != body.matches or market.suitors(map(courted, choices, matches, body.wants)) != body.suitors:
+            raise Violation("outcome", "the matching is not the stable one that is best for the tasks")
+        return [("buyer", b.buyer) for b in market.roster.buyers] + [("seller", name) for name in market.roster.sellers]
+
+    def _roster(self, hash: bytes) -> bytes:
+        if not isinstance(roster := self.log.input(hash), bytes) or digest("roster", roster) != hash:
+            raise Violation("record", "its roster is missing or altered")
+        return roster
+
+    def _opened(self, model: type[Opening], hash: bytes) -> Opening:
+        if not isinstance(data := self.log.input(hash), bytes) or (opened := parse(model, data)).commitment() != hash:
+            raise Violation("record", "an input does not open its commitment")
+        return opened
+
+
+def audit_site(site: Site, progress: Callable[[int, int], None] = lambda *_: None) -> list[Verdict]:
+    verdicts = []
+    for config in _coordinators(site):
+        if not Store.has_existed(config.store):
+            verdicts.append(Verdict(config.topics().zone, config.role, 1, 0))
+            continue
+        witnessed = list(_witnessed(site, config))
+        with contextlib.closing(Store.inspect(config.store)) as store:
+            verdicts.append(LogAudit(config, store).run(witnessed, progress))
+    return verdicts
+
+
+def prune_site(site: Site, keep: int) -> list[Verdict]:
+    """Drop all but the last `keep` rounds of each log that passes its audit. Returns the audits."""
+    verdicts = audit_site(site)
+    for config, verdict in zip(_coordinators(site), verdicts, strict=True):
+        if verdict.problem or (through := verdict.last_round - keep) < verdict.first_round:
+            continue
+        with contextlib.closing(Store.inspect(config.store, "rw")) as store:
+            audit = LogAudit(config, store)
+            record = audit.header(through).hash()
+            checkpoint = Checkpoint(coordinator=config.identity.codec().me.sign_key, round=through, record=record)
+            audit.log.prune(through, site.signer.attach("checkpoint", pack(checkpoint)))
+    return verdicts
+
+
+def _coordinators(site: Site) -> list[AgentConfig]:
+    return [load_config(site.path(role, zone), role) for zone in site.zones() for role in BROADCAST]
+
+
+def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, bytes]]:
+    """The last commits, and proofs of forks, of those voters whose stores are on this machine."""
+    me = coordinator.identity.codec().me
+    for agent in site.register():
+        if agent.zone == me.zone and agent.role in VOTERS and COORDINATOR[agent.role] == me.role:
+            with (
+                contextlib.suppress(ConfigError, StorageError),
+                contextlib.closing(Store.inspect(load_config(site.path(agent.name)).store)) as store,
+            ):
+                credential, last = store.get("agent", "last_commit", (b"", b""))
+                commits = [last] if credential == coordinator.identity.credential else []
+                yield from ((agent.name, commit) for commit in (*commits, *store.get("forks", me.sign_key, ())))
+
+
+def _signs(key: bytes, record: bytes, signature: object) -> bool:
+    with contextlib.suppress(Violation):
+        if isinstance(signature, bytes) and len(signature) == 64:
+            verify(key, "ack", record, signature)
+            return True
+    return False

@@ -1,0 +1,108 @@
+"""A whole site in one event loop, with no broker to start: for users' tests, and for ours."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier
+from hushmatch.agents.actor import Actor
+from hushmatch.agents.config import AgentConfig
+from hushmatch.agents.config_file import check, load_config
+from hushmatch.agents.site import Site
+from hushmatch.agents.user_code import Function
+from hushmatch.broker.memory import MemoryBroker
+from hushmatch.lab.machines import Machine
+from hushmatch.lab.wiretap import Wiretap
+
+A = TypeVar("A", bound=Actor[Any])
+
+
+class MemorySite:
+    """Use it with `async with`. Each method starts an agent, and the coordinator that it needs.
+
+    Keyword arguments are keys of the agent's config, such as `epsilon=1` or `servers=[...]`. A handler or
+    collector is a function, or whatever a config may give: "module:function" or a command.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.broker = MemoryBroker()
+        self.machines: dict[str, Machine] = {}
+        self.agents: dict[str, Any] = {}
+        self.wiretap = Wiretap(self.broker)
+        self._seed = seed
+
+    async def __aenter__(self) -> Self:
+        self._folder = tempfile.TemporaryDirectory(prefix="hushmatch-")
+        self.site = Site.create(Path(self._folder.name, "site"), {"urls": ["mqtt://127.0.0.1:1"]}, round_interval_s=0)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._folder:
+            async with contextlib.AsyncExitStack() as stack:
+                for name in self.agents:
+                    stack.push_async_callback(self.stop, name)
+
+    async def supplier(self, handlers: Mapping[str, Any], name: str | None = None, **settings: Any) -> Supplier:
+        await self.manager()
+        functions, named = _sorted_out(handlers)
+        return await self.start(Supplier, name, settings | {"handlers": named}, functions)
+
+    async def device(self, name: str | None = None, **settings: Any) -> Device:
+        await self.manager()
+        return await self.start(Device, name, settings)
+
+    async def seller(self, collectors: Mapping[str, Any], name: str | None = None, **settings: Any) -> Seller:
+        await self.platform()
+        functions, named = _sorted_out(collectors)
+        return await self.start(Seller, name, settings | {"collectors": named}, functions)
+
+    async def buyer(self, name: str | None = None, **settings: Any) -> Buyer:
+        await self.platform()
+        return await self.start(Buyer, name, settings)
+
+    async def manager(self, **settings: Any) -> Manager:
+        """Call this first to give the manager settings of your own."""
+        return self.agents.get("manager") or await self.start(Manager, "manager", settings)
+
+    async def platform(self, **settings: Any) -> Platform:
+        return self.agents.get("platform") or await self.start(Platform, "platform", settings)
+
+    def config(self, role: str, name: str, settings: Mapping[str, Any] | None = None) -> AgentConfig:
+        """Enroll an agent, unless that has been done."""
+        if not (path := self.site.path(name)).exists():
+            self.site.enroll(role, [name])
+        config = load_config(path)
+        if settings:
+            config = check(type(config), dict(config) | dict(settings), path)
+            config._source = path
+        self.wiretap.add(config)
+        return config
+
+    async def start(
+        self, role: type[A], name: str | None, settings: Mapping[str, Any] | None = None, *arguments: Any
+    ) -> A:
+        """Start an agent of any class. One that has run before under this name gets its store back."""
+        name = name or f"{role.role}-{1 + len(self.machines)}"
+        if name not in self.machines:
+            self.machines[name] = Machine(self.broker, None if self._seed is None else f"{self._seed} {name}")
+        machine = self.machines[name]
+        agent = role(self.config(role.role, name, settings), *arguments, host=machine)
+        machine.dead, machine.on_crash = False, agent.fail
+        self.agents[name] = await agent.__aenter__()
+        return agent
+
+    async def stop(self, name: str) -> None:
+        if agent := self.agents.pop(name, None):
+            await agent.__aexit__(None, agent.error if self.machines[name].dead else None, None)
+
+    async def crash(self, name: str) -> None:
+        self.machines[name].crash()
+        await self.stop(name)
+        await asyncio.sleep(0)
+
+
+def _sorted_out(code: Mapping[str, Any]) -> tuple[dict[str, Function], dict[str, Any]]:
+    return {k: v for k, v in code.items() if callable(v)}, {k: v for k, v in code.items() if not callable(v)}

@@ -1,0 +1,153 @@
+"""The worlds that policies are simulated in, and the yardsticks that each one sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushmatch.mechanisms.channel_design import Array, best_floors
+from hushmatch.mechanisms.matching import defer
+from hushmatch.protocol.errors import HushmatchError
+
+Indexes = NDArray[np.intp]
+
+
+class WorldError(HushmatchError, ValueError):
+    """A world or a log cannot be used. The message names the file, the place and the fix."""
+
+
+@dataclass(frozen=True)
+class LoggedRows:
+    """A log's outcomes, grouped so that one of any pair's rows can be drawn at once."""
+
+    values: Array  # a row for each outcome, with each pair's rows together
+    starts: Indexes  # by the pair's two numbers
+    counts: Indexes
+
+    def draw(self, first: Indexes, second: Indexes, rng: np.random.Generator) -> Array:
+        offsets = (rng.random(len(first)) * self.counts[first, second]).astype(np.intp)
+        drawn: Array = self.values[self.starts[first, second] + offsets]
+        return drawn
+
+
+@dataclass(frozen=True)
+class OffloadWorld:
+    """Contexts fall on `places`: the cells of a grid of side `spread`, or the exact points of a log."""
+
+    name: str
+    servers: list[str]
+    suppliers: list[str]
+    places: Array  # by place and feature, in [0, 1]
+    density: Array  # by place; it sums to 1
+    means: Array  # by place, server, and price or reliability
+    spread: float = 0.0
+    rows: LoggedRows | None = None
+    psi: float | None = None  # set when a log has only one of the two rewards
+    contexts: Array | None = None  # a log's places as it gives them, before any scaling to [0, 1]
+    _limits: dict[tuple[float, float], float] = field(default_factory=dict, repr=False, compare=False)
+
+    def describe(self) -> str:
+        fleet = f"{len(self.servers):,} servers of {len(set(self.suppliers)):,} suppliers"
+        return f"{self.name}: {fleet}, {len(self.places):,} contexts"
+
+    def requests(self, count: int, rng: np.random.Generator) -> tuple[Indexes, Array]:
+        places = rng.permutation(np.repeat(np.arange(len(self.density)), rng.multinomial(count, self.density)))
+        return places, self.places[places] + self.spread * rng.random((count, self.places.shape[1]))
+
+    def outcomes(self, places: Indexes, servers: Indexes, rng: np.random.Generator) -> Array:
+        if self.rows:
+            return self.rows.draw(places, servers, rng)
+        return np.asarray(rng.random((len(places), 2)) < self.means[places, servers], np.float64)
+
+    def rewards(self, psi: float) -> Array:
+        """By place and server."""
+        return np.asarray(self.means @ np.array([psi, 1 - psi]))
+
+    def random_reward(self, psi: float) -> float:
+        return float(self.density @ self.rewards(psi).mean(axis=1))
+
+    def limit(self, epsilon: float, psi: float) -> float:
+        """The most that any ε-private map from context to server can earn."""
+        if (epsilon, psi) not in self._limits:
+            rewards, where = np.unique(self.rewards(psi), axis=0, return_inverse=True)
+            density = np.bincount(where.ravel(), self.density).astype(np.float64)
+            steps = min(600, max(60, 20_000_000 // rewards.size))
+            self._limits[epsilon, psi] = best_floors(np.ascontiguousarray(rewards.T), density, epsilon, steps)[1]
+        return self._limits[epsilon, psi]
+
+
+@dataclass(frozen=True)
+class MarketWorld:
+    """Each task trades with one seller in a round, and each seller with one task."""
+
+    name: str
+    tasks: list[str]
+    sellers: list[str]
+    quality: Array  # by task and seller
+    preferences: list[list[int]]  # by seller: the tasks that it accepts, best first
+    rows: LoggedRows | None = None
+
+    def describe(self) -> str:
+        return f"{self.name}: {len(self.tasks):,} tasks, {len(self.sellers):,} sellers"
+
+    def scores(self, tasks: Indexes, sellers: Indexes, rng: np.random.Generator) -> Array:
+        if self.rows:
+            return self.rows.draw(tasks, sellers, rng)[:, 0]
+        return (rng.random(len(tasks)) < self.quality[tasks, sellers]).astype(np.float64)
+
+    @cached_property
+    def _ranks(self) -> list[dict[int, int]]:
+        return [{task: rank for rank, task in enumerate(tasks)} for tasks in self.preferences]
+
+    @cached_property
+    def rank_matrix(self) -> Array:
+        """By task and seller, the task's rank with that seller; infinite where it is not acceptable."""
+        return np.array([[ranks.get(task, np.inf) for ranks in self._ranks] for task in range(len(self.tasks))])
+
+    def match(self, rankings: Sequence[Sequence[int]], away: Sequence[int] = ()) -> Indexes:
+        """Each task's seller, or −1, when tasks propose in the order of their rankings."""
+        rank_of = {seller: ranks.get for seller, ranks in enumerate(self._ranks)}
+        matches = defer(dict(enumerate(rankings)), rank_of, {}, dict.fromkeys(away, 0))
+        return np.array([sellers[0] if sellers else -1 for sellers in matches.values()])
+
+    def optimal(self, away: Sequence[int] = ()) -> Indexes:
+        return self.match(self._true_rankings, away)
+
+    @cached_property
+    def pessimal(self) -> Indexes:
+        """The stable matching that is worst for every task, which sellers get by proposing."""
+        rank_of = {t: {s: rank for rank, s in enumerate(ranking)}.get for t, ranking in enumerate(self._true_rankings)}
+        matching = np.full(len(self.tasks), -1)
+        for seller, tasks in defer(dict(enumerate(self.preferences)), rank_of, {}, {}).items():
+            matching[tasks] = seller
+        return matching
+
+    @cached_property
+    def _true_rankings(self) -> list[list[int]]:
+        rankings: list[list[int]] = np.argsort(-self.quality, axis=1, kind="stable").tolist()
+        return rankings
+
+    def earned(self, matching: Indexes) -> Array:
+        """Each task's expected score; 0 if it is unmatched."""
+        return np.where(matching >= 0, self.quality[np.arange(len(self.tasks)), matching], 0.0)
+
+    def random_reward(self, away: Sequence[int] = ()) -> float:
+        """The mean over tasks when every matching of acceptable pairs is about equally likely."""
+        acceptable = np.isfinite(self.rank_matrix)
+        acceptable[:, list(away)] = False
+        matched = np.minimum(1.0, (acceptable / np.maximum(acceptable.sum(axis=0), 1)).sum(axis=1))
+        return float((matched * (self.quality * acceptable).sum(axis=1) / np.maximum(acceptable.sum(axis=1), 1)).mean())
+
+    def blocked(self, matching: Indexes, tolerance: float, away: Sequence[int] = ()) -> NDArray[np.bool_]:
+        """Which tasks would gain more than `tolerance` from a seller that would rather have them."""
+        held = np.full(len(self.sellers), np.inf)
+        matched = np.flatnonzero(matching >= 0)
+        held[matching[matched]] = self.rank_matrix[matched, matching[matched]]
+        held[list(away)] = -1
+        gains = self.quality > self.earned(matching)[:, None] + tolerance
+        return np.asarray((gains & (self.rank_matrix < held)).any(axis=1))
+
+
+World = OffloadWorld | MarketWorld
