@@ -1,0 +1,154 @@
+"""What tests need to run sites: in virtual time, or as real processes on loopback."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from hushmatch.agents.site import Site
+from hushmatch.broker.embedded import free_port
+from hushmatch.lab.testbed import MemorySite
+from hushmatch.lab.virtual_time import run_virtual
+
+ROOT = Path(__file__).resolve().parents[1]
+HUSHMATCH = [sys.executable, "-m", "hushmatch.cli"]
+HERE = (0.2, 0.7)
+INF = float("inf")
+
+
+def virtual(test):
+    """Run an async test in virtual time. Its first argument is a seeded site in memory, with 1 ms links."""
+
+    async def main(*arguments, **named):
+        async with MemorySite(seed=1) as site:
+            site.broker.fate = lambda *_: [0.001]
+            await test(site, *arguments, **named)
+
+    @functools.wraps(test)
+    def run(*arguments, **named):
+        run_virtual(main(*arguments, **named))
+
+    signature = inspect.signature(test)
+    del run.__wrapped__
+    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return run
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def echo(task):
+    return task
+
+
+async def take(deliveries, count):
+    async with contextlib.aclosing(deliveries):
+        return [await anext(deliveries) for _ in range(count)]
+
+
+def need(program):
+    """CI installs every program, and may skip nothing."""
+    found = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return found
+
+
+def need_root():
+    if os.geteuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs root")
+
+
+def wait_until(holds, seconds=20, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while not (result := holds()):
+        assert time.monotonic() < deadline, f"{what} did not hold within {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def cli(*arguments, ok=True, stdin=b"", cwd=None):
+    done = subprocess.run([*HUSHMATCH, *map(str, arguments)], input=stdin, capture_output=True, cwd=cwd, timeout=280)
+    done.out, done.err = done.stdout.decode(errors="replace"), done.stderr.decode()
+    assert "Traceback" not in done.err, done.err
+    assert ok is None or (done.returncode == 0) == ok, done.out + done.err
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).out)
+
+
+class Processes(contextlib.AbstractContextManager):
+    """Starts programs, each in a group of its own, and ends exactly those."""
+
+    def __init__(self, folder):
+        self.folder, self.started = folder, []
+
+    def start(self, *command, **options):
+        log = self.folder / f"process-{len(self.started)}.log"
+        with log.open("wb") as output:
+            options = {"cwd": self.folder, "stdout": output, "stderr": output, "stdin": subprocess.DEVNULL} | options
+            process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+        process.log = log
+        self.started.append(process)
+        return process
+
+    def hushmatch(self, *arguments):
+        return self.start(*HUSHMATCH, *arguments)
+
+    def site(self, *options, scheme="mqtt", interval=0.02, name="site"):
+        """A new site whose Mosquitto is running."""
+        cli(
+            "init",
+            self.folder / name,
+            "--broker",
+            f"{scheme}://127.0.0.1:{free_port()}",
+            "--round-interval",
+            interval,
+            *options,
+        )
+        site = Site(self.folder / name)
+        site.process = self.broker(site)
+        return site
+
+    def broker(self, site):
+        need("mosquitto")
+        process = self.hushmatch("broker", site.folder)
+        wait_until(lambda: all(listening(a.port) for a in site.config.broker.addresses), what="Mosquitto's listening")
+        return process
+
+    def mosquitto(self, *lines):
+        """Somebody else's Mosquitto. Returns its port."""
+        config = self.folder / f"mosquitto-{(port := free_port())}.conf"
+        config.write_text("\n".join(["user root", f"listener {port} 127.0.0.1", *lines, ""]))
+        self.start(need("mosquitto"), "-c", config)
+        wait_until(lambda: listening(port))
+        return port
+
+    def kill(self, process):
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def __exit__(self, kind, error, traceback):
+        for process in self.started:
+            self.kill(process)
+            print(process.args, process.log.read_text(errors="replace")[-1500:])
