@@ -1,0 +1,49 @@
+// A device's privacy budget: when it may release a label, and what it has released.
+import { EMPTY, hex } from "./codec.js";
+
+const DAY_MS = 86_400_000;
+
+export const milli = (epsilon) => Math.round(epsilon * 1000);
+
+export class Budget {
+  #state;
+  #cost;
+  #cap;
+  #gap;
+  #dueAt;
+
+  constructor(config, state) {
+    this.#state = state;
+    this.#cost = milli(config.epsilon) + milli(config.outcome_epsilon);
+    this.#cap = milli(config.lifetime_budget ?? (config.context ? 12 : Infinity));
+    this.#gap = DAY_MS / Math.floor(milli(config.daily_budget) / this.#cost);
+    // The wait is stored as a duration, so neither a restart nor a change of the wall clock can shorten it.
+    this.#dueAt = performance.now() + (state.data.wait_ms ?? 0);
+  }
+
+  get due() {
+    const { spent = 0 } = this.#state.data;
+    return this.#gap < Infinity && performance.now() >= this.#dueAt && spent + this.#cost <= this.#cap;
+  }
+
+  /** Charges for a release. It is on the disk when this returns. */
+  charge(kind, table, label) {
+    const { spent = 0, labels = [] } = this.#state.data;
+    this.#dueAt = performance.now() + this.#gap;
+    this.#state.save({
+      spent: spent + this.#cost,
+      wait_ms: Math.ceil(this.#gap),
+      labels: [...labels.filter((last) => last.kind !== kind), { kind, table: hex(table), label }],
+    });
+  }
+
+  last(kind) {
+    const last = this.#state.data.labels?.find((last) => last.kind === kind);
+    return last ? { table: Buffer.from(last.table, "hex"), label: last.label } : { table: EMPTY, label: 0 };
+  }
+
+  saveWait() {
+    if (!this.#state.data.wait_ms) return;
+    this.#state.save({ wait_ms: Math.max(0, Math.ceil(this.#dueAt - performance.now())) });
+  }
+}

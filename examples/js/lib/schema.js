@@ -1,0 +1,81 @@
+// The shapes and routes of all that a device or a seller receives. A type is a predicate.
+import { need, unpack } from "./codec.js";
+
+export const CHUNK_BYTES = 262144;
+export const MAX_PAYLOAD_BYTES = 134217728;
+
+const int = (low = -Infinity, high = Infinity) => (x) => Number.isSafeInteger(x) && x >= low && x <= high;
+const str = (low = 0, high = Infinity) => (x) => typeof x === "string" && int(low, high)([...x].length);
+const bin = (low = 0, high = Infinity) => (x) => x instanceof Uint8Array && int(low, high)(x.length);
+const list = (item, most = Infinity) => (x) => Array.isArray(x) && x.length <= most && x.every(item);
+const tuple = (...items) => (x) => Array.isArray(x) && x.length === items.length && items.every((is, i) => is(x[i]));
+const isMap = (x) => x !== null && Object.getPrototypeOf(x ?? 0) === Object.prototype;
+const map = (value) => (x) => isMap(x) && Object.values(x).every(value);
+const record = (fields) => (x) => isMap(x) && Object.entries(fields).every(([key, is]) => is(x[key]));
+const oneOf = (...values) => (x) => values.includes(x);
+const orNil = (is) => (x) => x === null || is(x);
+const name = (x) => typeof x === "string" && /^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$/.test(x);
+
+const [uint, bytes, bin32, token, kind] = [int(0), bin(), bin(32, 32), bin(0, 32), str(1, 100)];
+const [ids, size, piece] = [list(uint, 1024), int(0, MAX_PAYLOAD_BYTES), bin(0, CHUNK_BYTES)];
+
+const header = record({ round: uint, attempt: uint, previous: bin32, roster: bin32, body: bin32, outcome: bin32 });
+const kindTerms = record({ max_price: int(1), max_latency_ms: int(1) });
+const terms = record({
+  bidding: str(0, 500), horizon: uint, features: int(1, 4), default: kindTerms, kinds: map(kindTerms),
+});
+const entry = record({
+  device: name, kind, table: token, label: int(), ids, supplier: name, server: name, score: int(-(2 ** 40), 2 ** 40),
+});
+const listing = record({
+  id: name, name: str(1, 100), params: str(0, 4096), price: uint, sellers: int(1, 4096), deliver_ms: uint,
+});
+
+const PARTS = {
+  envelope: tuple(oneOf(1), bytes, bytes, bytes),
+  body: tuple(str(), uint, uint, list(tuple(str(), isMap))),
+  credential: record({ zone: name, name, role: str(), owner: str(), sign_key: bin32, box_key: bin32 }),
+  revocations: record({ version: uint, keys: list(bin32) }),
+  TradeRoster: record({
+    buyers: list(record({ buyer: name, credential: bytes, tasks: list(listing) })),
+    sellers: list(name, 4096),
+    commitments: list(bin32),
+  }),
+  TradeBody: record({
+    rankings: list(bin32), wants: list(uint), matches: list(list(uint)), suitors: bytes, left_out: list(name),
+  }),
+};
+
+export function read(part, encoded) {
+  const value = unpack(encoded);
+  need(PARTS[part](value), `a malformed ${part}`);
+  return value;
+}
+
+const [MANAGER, SUPPLIER, PLATFORM, BUYER] = ["manager>device", "supplier>device", "platform>seller", "buyer>seller"];
+const sealed = (routes, fields) => ({ signed: false, routes, fits: record(fields) });
+const signed = (routes, fields) => ({ signed: true, routes, fits: record(fields) });
+
+export const MESSAGES = new Map(Object.entries({
+  Welcome: sealed([MANAGER, PLATFORM], {
+    nonce: token, version: uint, session: uint, time_ms: uint, terms: orNil(terms),
+  }),
+  Notice: sealed([MANAGER, PLATFORM], {
+    code: oneOf("rejoin", "resend", "superseded", "revoked", "version"), session: uint,
+  }),
+  View: sealed([MANAGER, PLATFORM], { version: uint, revocations: bytes, sellers: list(name) }),
+  Commit: signed([MANAGER, PLATFORM], { header }),
+  Call: signed([PLATFORM], { number: uint, tenders: list(record({ kind, psi: int(0, 100), label: int() })) }),
+  Proposal: signed([PLATFORM], { header, roster: bytes, body: bytes, last_commit: bytes }),
+  Receipt: sealed([BUYER], { stored: list(uint), refused: list(uint) }),
+  Fetch: sealed([SUPPLIER, BUYER], { id: uint, offsets: list(size, 16) }),
+  Chunk: sealed([SUPPLIER], { id: uint, offset: size, data: piece }),
+  Table: sealed([MANAGER], { id: token, kind, edition: uint, shape: list(uint), weights: list(list(uint, 64), 256) }),
+  Waiting: sealed([MANAGER], { kind, reason: oneOf("busy", "no_server", "unknown_kind") }),
+  Assignment: sealed([MANAGER], {
+    commit: bytes, entries: list(entry), proofs: list(list(bin32)), suppliers: list(bytes), editions: map(uint),
+  }),
+  Progress: sealed([SUPPLIER], { round: uint, ids, state: oneOf("running", "missing", "refused", "lost") }),
+  Results: sealed([SUPPLIER], { server: name, price: uint, ids, sizes: list(size), data: list(piece) }),
+  Failure: sealed([SUPPLIER], { id: uint, reason: str(0, 500) }),
+}));

@@ -1,0 +1,87 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import test from "node:test";
+import { Invalid, hex, pack, unpack } from "../lib/codec.js";
+import { Identity } from "../lib/identity.js";
+import { cellOf, tableIsSafe } from "../lib/labels.js";
+import { checkMatching } from "../lib/matching.js";
+import { leaf, proves, recordHash } from "../lib/records.js";
+import { MESSAGES } from "../lib/schema.js";
+
+const text = readFileSync(new URL("../../../docs/vectors.json", import.meta.url), "utf8");
+const vectors = JSON.parse(text, (_, x) => (typeof x?.hex === "string" ? Buffer.from(x.hex, "hex") : x));
+const agent = (role) => new Identity({ site_key: vectors.site_key, ...vectors.agents[role] });
+
+// Each agent in the vectors is named for its role.
+for (const { type, to, valid, why = "valid", fields, envelope } of vectors.messages) {
+  if (to !== "device" && to !== "seller") continue;
+  test(`${type}: ${why}`, () => {
+    if (valid) assert.deepEqual(pack(agent(to).open(envelope).messages), pack([[type, fields]]));
+    else assert.throws(() => agent(to).open(envelope), Invalid);
+  });
+}
+
+test("signed messages fit their schemas, and are made byte for byte", () => {
+  for (const { type, from, fields, envelope, valid } of vectors.messages) {
+    if (!valid || unpack(envelope)[2].length) continue;
+    assert.equal(hex(agent(from).signed([type, fields])), hex(envelope));
+    assert.ok(MESSAGES.get(type)?.fits(fields) ?? true);
+  }
+});
+
+test("a sealed envelope opens for its recipient only", () => {
+  const [buyer, messages] = [agent("buyer"), [["Receipt", { stored: [2 ** 52], refused: [] }]]];
+  const envelope = buyer.sealed(buyer.peer(vectors.agents.seller.credential), messages);
+  assert.deepEqual(agent("seller").open(envelope).messages, messages);
+  assert.throws(() => agent("device").open(envelope), Invalid);
+});
+
+test("revocations shut out a known peer, and never go back", () => {
+  const site = agent("operator"); // any key will do for a site
+  const signed = (purpose, map) => Buffer.concat([site.sign(purpose, pack(map)), pack(map)]);
+  const credential = signed("credential", agent("seller").me);
+  const seller = new Identity({ ...vectors.agents.seller, site_key: site.me.sign_key, credential });
+  const { sign_key } = seller.peer(credential);
+  assert.ok(seller.revoke(signed("revocations", { version: 2, keys: [sign_key] })));
+  assert.ok(!seller.revoke(signed("revocations", { version: 1, keys: [] })));
+  assert.throws(() => seller.peer(credential), /revoked/);
+});
+
+test("whole floats, extension types and integer keys are invalid", () => {
+  for (const bytes of ["cb4008000000000000", "ca40400000", "d6ff00000000", "810101"]) {
+    assert.throws(() => unpack(Buffer.from(bytes, "hex")), Invalid);
+  }
+});
+
+test("the last feature changes fastest, and high is in the last cell", () => {
+  const features = [{ low: 0, high: 1, cells: 16 }, { low: -4, high: 4, cells: 8 }];
+  assert.equal(cellOf(features, [0.2, 4]), 3 * 8 + 7);
+});
+
+for (const table of vectors.tables) {
+  test(`table: ${table.why}`, () => assert.equal(tableIsSafe(table, table.shape, table.epsilon), table.valid));
+}
+
+const { entries, leaves, proofs } = vectors.selections.find((selection) => selection.valid);
+for (const { why, valid, header, record } of vectors.selections) {
+  test(`proofs: ${why}`, () => {
+    assert.deepEqual(recordHash(header), record);
+    assert.deepEqual(entries.map(leaf), leaves);
+    entries.forEach((entry, i) => {
+      assert.equal(proves(proofs[i], entry, header.outcome), valid);
+      assert.ok(!proves(proofs[i], { ...entry, supplier: "other" }, header.outcome));
+    });
+  });
+}
+
+for (const matching of vectors.matchings) {
+  test(`matching: ${matching.why}`, () => {
+    const { roster, body } = matching.decoded;
+    const tasks = roster.buyers.flatMap((buyer) => buyer.tasks);
+    roster.sellers.forEach((seller, s) => {
+      const check = () => checkMatching(matching, seller, matching.preferences[s]).map((task) => task.id);
+      if (matching.refused_by.includes(seller)) assert.throws(check, Invalid);
+      else assert.deepEqual(check(), tasks.filter((_, t) => body.matches[t].includes(s)).map((task) => task.id));
+    });
+  });
+}
