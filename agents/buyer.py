@@ -16,8 +16,9 @@ from hushmatch.agents.purchases import SLOW_S, WINDOW_ROUNDS, Bench, Key, Match,
 from hushmatch.agents.ranking import Ranking
 from hushmatch.agents.store import Urgency
 from hushmatch.agents.task import Task
-from hushmatch.agents.trader import Trader
+from hushmatch.agents.trade_records import body_of, market_of
 from hushmatch.agents.user_code import Function
+from hushmatch.agents.voter import Voter
 from hushmatch.mechanisms.noise import quantise
 from hushmatch.mechanisms.policies import TRADE_POLICIES
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
@@ -53,7 +54,7 @@ class Delivery:
         await self._buyer.stored()
 
 
-class Buyer(Trader[BuyerConfig, Demand, Share]):
+class Buyer(Voter[BuyerConfig, Demand, Share]):
     role = "buyer"
     _interrupted: list[tuple[Key, Any]]
 
@@ -222,11 +223,11 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
         return True
 
     def check(self, proposal: Proposal) -> tuple[Share, Mapping[str, int]] | None:
-        market = self.market(proposal)
+        market = market_of(proposal)
         places = [place for place, buyer in enumerate(market.roster.buyers) if buyer.buyer == self.name]
         if not places:
             return None
-        body, published = self.body(market, proposal), market.roster.buyers[places[0]]
+        body, published = body_of(market, proposal), market.roster.buyers[places[0]]
         demand = next(
             (
                 d
@@ -301,8 +302,8 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
     def _store(self, seller: Peer, id: int, key: Key, data: bytes) -> None:
         match, purchase = self._close_match(key)
         self._arrivals += 1
-        self.store.put("data", key, data)
-        self.store.put("stored", key, (self._arrivals, match.price))
+        self.store.put("data", key, data, Urgency.WRITTEN)  # synced by its hand-over or its receipt, whichever is first
+        self.store.put("stored", key, (self._arrivals, match.price), Urgency.WRITTEN)
         self.ledger.receipt(key[0], seller.name, key[1], match.name, 1, match.price)
         purchase.stored.append((self._arrivals, key))
         self._receipts[seller].stored.append(id)
@@ -320,7 +321,7 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
 
     def _close_match(self, key: Key) -> tuple[Match, Purchase]:
         match, purchase = self._matches.pop(key), self._purchases[key[1]]
-        self.store.delete("matches", key)
+        self.store.delete("matches", key, Urgency.WRITTEN)
         purchase.awaited -= 1
         if match.slow:
             purchase.slow -= Counter([key[2]])
@@ -366,6 +367,7 @@ class Buyer(Trader[BuyerConfig, Demand, Share]):
 
     def _send_receipts(self) -> None:
         while self._receipts:
+            self.ledger.clock.save(Urgency.SYNCED)
             self.send(*self._receipts.popitem())
 
     def step(self) -> None:

@@ -45,6 +45,7 @@ T = TypeVar("T")
 GRACE_S = 3.0  # after trouble with its own link, a coordinator blames nobody for this long
 HOUSEKEEPING_S = 0.5
 LISTED_MEMBERS = 2000
+NAMED_DROPOUTS = 20  # in the log, for one attempt
 
 
 class Seat(Attendance):
@@ -353,7 +354,7 @@ class Coordinator(Actor[C], Generic[C, T]):
                 bar_s = seat.back_off(self.now, self.now - attempt.began_at, self.config.deadline_s)
                 self.counters["back_offs"] += 1
             self._dropouts.append({"name": name, "round": attempt.header.round, "reason": reason, "bar_s": bar_s})
-            if reason != "left":
+            if reason != "left" and name in names[:NAMED_DROPOUTS]:
                 self.warn(
                     f"dropout {name}",
                     "left %s out of round %d for %.1f s: %s",

@@ -12,8 +12,9 @@ from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.host import Host
 from hushmatch.agents.store import Urgency
 from hushmatch.agents.task import Task, to_millionths
-from hushmatch.agents.trader import Trader
+from hushmatch.agents.trade_records import body_of, market_of
 from hushmatch.agents.user_code import Function
+from hushmatch.agents.voter import Voter
 from hushmatch.protocol import limits, transfer
 from hushmatch.protocol.envelope import Envelope, Peer
 from hushmatch.protocol.errors import Violation
@@ -43,7 +44,7 @@ class Outgoing:
     wait_s: float = limits.RESEND_S
 
 
-class Seller(Trader[SellerConfig, Preferences, Share]):
+class Seller(Voter[SellerConfig, Preferences, Share]):
     """`collectors` maps task names, best first, to functions from a `Task` to bytes, plain or async."""
 
     role = "seller"
@@ -90,14 +91,14 @@ class Seller(Trader[SellerConfig, Preferences, Share]):
         self._prefer(list(self._collectors), to_millionths(self.config.min_price), self.config.capacity)
 
     def check(self, proposal: Proposal) -> tuple[Share, Mapping[str, int]] | None:
-        market = self.market(proposal)
+        market = market_of(proposal)
         if (number := market.seller_numbers.get(self.name)) is None:
             return None
         committed_to = market.roster.commitments[number]
         preferences = next((p for p in self.recent_inputs() if p.commitment() == committed_to), None)
         if preferences is None:
             raise Violation("input", "the record does not hold this seller's preferences")
-        share = [market.tasks[task] for task in market.check_seller(self.body(market, proposal), number, preferences)]
+        share = [market.tasks[task] for task in market.check_seller(body_of(market, proposal), number, preferences)]
         for buyer, _ in share:
             peer = self.codec.peer(buyer.credential)
             if (peer.role, peer.name) != ("buyer", buyer.buyer):

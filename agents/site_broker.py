@@ -62,7 +62,8 @@ class SiteBroker:
         return table
 
     def update(self, users: Users, revoked_users: Sequence[str], revoked_serials: Sequence[int]) -> None:
-        write_private(self.folder / "acl", mosquitto.access_rules(users))
+        shared = self.settings.username
+        write_private(self.folder / "acl", mosquitto.access_rules(users, shared, self.settings.prefix))
         if self.own:
             return
         write_private(self.folder / "mosquitto.conf", mosquitto.config(self.settings.addresses))

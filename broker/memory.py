@@ -16,6 +16,7 @@ class MemoryBroker:
         self.fate: Fate = lambda sender, receiver, topic, payload: (0,)
         self.taps: list[Callable[[str, bytes], None]] = []  # each sees every message, as a subscriber to `#` would
         self.running = True
+        self._sent = 0
         self._links: dict[MemoryLink, Sequence[str]] = {}
         self._routes: dict[str, list[MemoryLink]] = {}
 
@@ -46,7 +47,8 @@ class MemoryBroker:
         for link in links:
             for delay_s in self.fate(sender, link, topic, payload):
                 if delay_s:
-                    loop.call_later(delay_s, link.deliver, topic, payload)
+                    self._sent += 1  # the loop's timers keep no order among equal times
+                    loop.call_later(delay_s + self._sent % 10**6 * 1e-12, link.deliver, topic, payload)
                 else:
                     loop.call_soon(link.deliver, topic, payload)
 

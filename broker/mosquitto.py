@@ -55,10 +55,15 @@ allow_anonymous {"false" if secure else "true"}
     return text
 
 
-def access_rules(users: Iterable[tuple[str, Topics]]) -> str:
-    """Each agent may read its own inbox and its market's rounds, and write only under its own role and name."""
-    rules: dict[str, list[str]] = {}
+def access_rules(users: Iterable[tuple[str, Topics]], shared_user: str | None, prefix: str) -> str:
+    """Each agent may read its own inbox and its market's rounds, and write only under its own role and name.
+
+    A login that a site's agents share gets the whole prefix, so that enrolling needs no change to the broker.
+    """
+    rules: dict[str, list[str]] = {shared_user: [f"topic readwrite {prefix}/#"]} if shared_user else {}
     for user, topics in users:
+        if user == shared_user:
+            continue
         rules.setdefault(user, []).append(f"topic write {topics.publications}")
         rules[user] += [f"topic read {topic}" for topic in topics.subscriptions]
     return "".join(f"user {user}\n" + "\n".join(lines) + "\n\n" for user, lines in rules.items())

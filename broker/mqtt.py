@@ -32,7 +32,7 @@ class _Client(aiomqtt.Client):
     """
 
     receiver: Receiver
-    _arrivals = 0
+    _arrived_bytes = 0
     _abandoned = False
 
     def send(self, topic: str, payload: bytes) -> None:
@@ -66,15 +66,18 @@ class _Client(aiomqtt.Client):
 
     def _read(self) -> None:
         """Take all that has arrived, so that the agent can handle it with one write to its store."""
+        first_bytes = self._arrived_bytes
         try:
             for reads in itertools.count(1):
-                before = self._arrivals
+                before = self._arrived_bytes
                 self._client.loop_read()
                 buffered = getattr(self._client.socket(), "pending", int)()  # by TLS, unseen by the selector
-                if not buffered and (self._arrivals == before or reads >= READS_PER_TURN):
+                if not buffered and (self._arrived_bytes == before or reads >= READS_PER_TURN):
                     break
-            if self._client.transport == "websockets" and self._client._in_packet["to_process"] > 0:
-                # Mosquitto 2.0 sends 4 KiB of a WebSocket message and then sleeps for 100 ms, unless something wakes it.
+            if self._client.transport == "websockets" and (
+                self._client._in_packet["to_process"] > 0 or self._arrived_bytes - first_bytes > 2048
+            ):
+                # Mosquitto 2.0 pauses between pieces of what it has for a WebSocket, unless traffic wakes it.
                 self._client._send_pingreq()
                 self._write_the_rest()
         except Exception as error:
@@ -86,7 +89,7 @@ class _Client(aiomqtt.Client):
             future.set_exception(aiomqtt.MqttError(str(error)))
 
     def _on_message(self, client: paho.Client, userdata: Any, message: paho.MQTTMessage) -> None:
-        self._arrivals += 1
+        self._arrived_bytes += len(message.payload) + 1
         self.receiver.on_message(message.topic, bytes(message.payload))
 
     def _on_socket_open(self, client: paho.Client, userdata: Any, sock: Any) -> None:

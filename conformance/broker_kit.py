@@ -5,7 +5,6 @@ import contextlib
 import os
 import secrets
 import statistics
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,11 +39,11 @@ class BrokerExam:
         async with _connect(*self.receiver) as inbox, _connect(*self.sender) as outbox:
             arrived: list[tuple[bytes, float]] = []
             for batch in [[payload] for payload in payloads] if one_by_one else [payloads]:
-                began, due = time.monotonic(), len(arrived) + len(batch)
+                began, due = asyncio.get_running_loop().time(), len(arrived) + len(batch)
                 for payload in batch:
                     outbox.publish(self.topic, payload)
                 while len(arrived) < due and (message := await inbox.next(WAIT_S)):
-                    arrived.append((message[1], time.monotonic() - began))
+                    arrived.append((message[1], asyncio.get_running_loop().time() - began))
                 if len(arrived) < due or sum(seconds for _, seconds in arrived if one_by_one) > WAIT_S:
                     break
             self.hung_up = bool(outbox.drops or inbox.drops)

@@ -315,7 +315,7 @@ class PlatformScript(CoordinatorScript):
 
     def check(self, proposal: Proposal) -> list[str]:
         market, body = Market(roster := parse(TradeRoster, proposal.roster)), parse(TradeBody, proposal.body)
-        market.check_shape(proposal.header, body)
+        market.check_shape(proposal.header.outcome, body)
         require(
             [buyer.tasks for buyer in roster.buyers] == [self.demand.tasks]
             and body.rankings == [self.demand.commitment()],

@@ -55,7 +55,9 @@ _ALL = [
         SES_9="Drop an envelope whose serial number is not higher than the last of its session.",
     ),
     *_each(
-        MEMBERS, False, SES_10="Stop on a `revoked` notice, and on a `superseded` or `version` notice for your session."
+        MEMBERS,
+        False,
+        SES_10="Stop on a `revoked` notice, a `version` notice, or a `superseded` notice for your session.",
     ),
     *_each(
         VOTERS,
@@ -113,7 +115,8 @@ _ALL = [
     *_each(
         ("seller",),
         SEL_1="After a commit, deliver the data for each match to its buyer.",
-        SEL_2="Repeat a delivery unchanged, at first within 3 s, until a `Receipt` answers it.",
+        SEL_2="Repeat a delivery unchanged, at first within 3 s, until a `Receipt` answers it or `deliver_ms` "
+        "has passed.",
     ),
     *_each(
         ("buyer",),

@@ -51,6 +51,10 @@ class Machine(Host):
                 self._booted_at = asyncio.get_running_loop().time()
             self.on_crash(Crash("the machine crashed"))
 
+    def skip(self, seconds: float) -> None:
+        """Add to the machine's uptime, without running the loop through that time."""
+        self._booted_at -= seconds
+
     def step(self) -> None:
         self.steps += 1
         if self.steps == self.crash_at_step:

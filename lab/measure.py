@@ -140,7 +140,7 @@ def _offloading(trial: Trial, run: OffloadRun) -> Measures:
     parts = []
     for world, span in _spans(trial):
         psi, places = trial.psi if world.psi is None else world.psi, run.places[span]
-        got, rewards = world.means[places, run.servers[span]], world.rewards(psi)
+        got, (rewards, density) = world.means[places, run.servers[span]], world.by_cell(psi)
         # The paper's optimum has the best price, and among those the best reliability.
         optimal = np.lexsort((world.means[:, :, 1], world.means[:, :, 0]))[:, -1]
         regret = world.means[np.arange(len(optimal)), optimal][places] - got
@@ -149,7 +149,7 @@ def _offloading(trial: Trial, run: OffloadRun) -> Measures:
                 "reward": got @ np.array([psi, 1 - psi]),
                 "random": np.full(len(got), world.random_reward(psi)),
                 "limit": np.full(len(got), world.limit(trial.epsilon, psi)),
-                "no privacy": np.full(len(got), world.density @ rewards.max(axis=1)),
+                "no privacy": np.full(len(got), density @ rewards.max(axis=1)),
                 "price reward": got[:, 0],
                 "reliability reward": got[:, 1],
                 "price regret": regret[:, 0],

@@ -128,7 +128,7 @@ class LogAudit:
 
     def _trading(self, header: Header, encoded: bytes) -> Voters:
         market, body = self._market(header.roster), parse(TradeBody, encoded)
-        market.check_shape(header, body)
+        market.check_shape(header.outcome, body)
         choices = [ranking for hash in body.rankings for ranking in market.choices(self._demand(hash))]
         matches = match_market(
             market, choices, body.wants, [self._preferences(hash) for hash in market.roster.commitments]

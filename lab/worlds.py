@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushmatch.mechanisms.channel_design import Array, best_floors
+from hushmatch.mechanisms.grid import DEFAULT_SIDES
 from hushmatch.mechanisms.matching import defer
 from hushmatch.protocol.errors import HushmatchError
 
@@ -68,11 +69,22 @@ class OffloadWorld:
     def random_reward(self, psi: float) -> float:
         return float(self.density @ self.rewards(psi).mean(axis=1))
 
+    def by_cell(self, psi: float) -> tuple[Array, Array]:
+        """Rewards by cell and server, and each cell's density. A log's points are pooled into the cells of a device's
+        grid, since single rows would make luck look like something to learn.
+        """
+        if not self.rows:
+            return self.rewards(psi), self.density
+        side = DEFAULT_SIDES[self.places.shape[1]]
+        _, cell = np.unique(np.minimum(self.places * side, side - 1).astype(np.intp), axis=0, return_inverse=True)
+        density = np.bincount(cell.ravel(), self.density).astype(np.float64)
+        sums = np.array([np.bincount(cell.ravel(), self.density * column) for column in self.rewards(psi).T])
+        return np.asarray((sums / density).T), density
+
     def limit(self, epsilon: float, psi: float) -> float:
         """The most that any ε-private map from context to server can earn."""
         if (epsilon, psi) not in self._limits:
-            rewards, where = np.unique(self.rewards(psi), axis=0, return_inverse=True)
-            density = np.bincount(where.ravel(), self.density).astype(np.float64)
+            rewards, density = self.by_cell(psi)
             steps = min(600, max(60, 20_000_000 // rewards.size))
             self._limits[epsilon, psi] = best_floors(np.ascontiguousarray(rewards.T), density, epsilon, steps)[1]
         return self._limits[epsilon, psi]

@@ -20,7 +20,7 @@ WORTH_SPLITTING = 0.15  # how unlike its halves must be, or their smaller blocks
 RARE = 0.02  # a label this much rarer than the commonest gives blocks too small to learn from
 
 
-def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 44) -> tuple[Array, float]:
+def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 36) -> tuple[Array, float]:
     """Each server's floor, and what the map earns. `rewards` is indexed by server, then cell."""
     servers, cells = rewards.shape
     spare = min(math.exp(epsilon), MAX_RATIO) - 1
@@ -32,20 +32,21 @@ def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 44)
     best, best_value = np.eye(servers)[means.argmax()], float(means.max())
     floors = np.bincount(order[0], density, servers) ** 0.3 + 0.05
     floors /= floors.sum() * (1 + spare / servers)
-    momentum, power = np.zeros(servers), np.full(servers, 1e-30)
+    momentum, power = np.zeros(servers), np.zeros(servers)
+    ones = np.ones(servers)
     for step in range(steps):
-        floors /= max(1.0, floors.sum())
-        floors /= min(1.0, floors.sum() * (1 + spare))
-        left = 1 - floors.sum()
-        last_filled = (before @ floors[order] < left / spare).sum(axis=0)
-        marginal = ranked[last_filled * cells + columns]
-        level = marginal @ density
-        slope = means - level + spare * (np.maximum(rewards - marginal, 0) @ density)
-        if (value := float(level + slope @ floors)) > best_value:
+        total = float(floors @ ones)
+        feasible = min(1.0, max(total, 1 / (1 + spare)))  # the floors must fit in 1, and the ceilings must reach it
+        floors *= feasible / total
+        filled = before @ floors.take(order) < (1 - feasible) / spare
+        marginal = ranked.take(filled.sum(axis=0, dtype=np.intp) * cells + columns)
+        level = float(marginal @ density)
+        slope = means + (np.maximum(rewards, marginal) @ density - level) * spare - level
+        if (value := level + float(slope @ floors)) > best_value:
             best, best_value = floors.copy(), value
-        momentum = 0.5 * momentum + 0.5 * slope
-        power = 0.7 * power + 0.3 * slope**2 if step else power + slope**2
-        floors *= np.exp(0.9 * (0.3 / steps) ** (step / steps) * momentum / np.sqrt(power + 1e-30))
+        momentum = 0.5 * (momentum + slope)
+        power = 0.7 * power + (0.3 if step else 1) * (slope * slope + 1e-30)
+        floors *= np.exp(0.9 * (0.3 / steps) ** (step / steps) * momentum / np.sqrt(power))
     return best, best_value
 
 

@@ -16,10 +16,10 @@ class Density:
     """A smooth log-density, fitted to the label counts by one Fisher-scoring step for each batch of them."""
 
     def __init__(self, cosines: Cosines) -> None:
-        waves = np.argsort(cosines.frequency, kind="stable")[1 : WAVES + 1]
+        waves = slice(1, WAVES + 1)
         self._basis = cosines.basis[:, waves]
         self._precision = 1 / cosines.variances(0, variation=1.2, corner=2, power=2.5)[waves]
-        self.coefficients = np.zeros(len(waves))
+        self.coefficients = np.zeros(len(self._precision))
         self.likelihoods = np.zeros((0, len(cosines.basis)), np.float32)  # a row for each label seen lately
         self.counts = np.zeros((0, 2))  # for each row, how often it was drawn and how often its table was
         self.refresh()

@@ -14,7 +14,7 @@ from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.offloading import Block
 
 MIN_EPOCH_REQUESTS = 100
-MAX_EPOCH_REQUESTS = 1500
+MAX_EPOCH_REQUESTS = 2500
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ MISFIT = 3e-5  # the variance that a block has however large it is, from errors 
 FIRST_GUESS_WEIGHT = 3  # how many observations the first guess at each band's variance is worth
 SHARED_SHARE = 0.2  # the prior variance of what all servers have in common, against that of one server
 
-DRAWS = 8
+DRAWS = 6
 OPTIMISM = 0.5  # deviations added to each server's level, so that one which is hardly used is still retried
 WANDER_FREQUENCY = 4.5  # draws leave finer detail alone, since blocks could never resolve it
 CONTEXT_FREE_GAP = 0.05  # how far a server's context-free rewards may lie from its mean over contexts
@@ -104,7 +104,7 @@ class PublishedChannel(OffloadPolicy):
 
     def forecast(self, servers: Sequence[str], psi: float) -> Forecast:
         if psi not in self._priors:
-            self._priors[psi] = Prior(0.5 * np.eye(len(self._basis))[0], self._first_variances.copy())
+            self._priors[psi] = Prior(0.5 * (self._cosines.band == 0), self._first_variances.copy())
         prior = self._priors[psi]
         known = [server for server in servers if server in self._histories]
         fits = {server: self._fit(self._histories[server], prior, psi) for server in known}
@@ -136,13 +136,14 @@ class PublishedChannel(OffloadPolicy):
         weights = history.likelihoods * self._density.cells.astype(np.float32)
         design = (weights @ self._basis).astype(np.float64)
         design /= np.maximum(design[:, :1], 1e-30)
-        typical = np.clip(facts[:, COUNT] @ facts[:, [PRICE, RELIABILITY]] / facts[:, COUNT].sum(), 0.1, 0.9)
-        mix = np.array([psi, 1 - psi])
-        noise = mix**2 @ (typical * (1 - typical)) / facts[:, COUNT] + mix @ mix * facts[:, NOISE] + MISFIT
+        counts, means, mix = facts[:, COUNT], facts[:, PRICE : RELIABILITY + 1], np.array([psi, 1 - psi])
+        typical = counts @ means / counts.sum()
+        sampling = mix**2 @ np.maximum(typical * (1 - typical), 0.09)  # as if outcomes were 0 or 1, which vary most
+        noise = sampling / counts + mix @ mix * facts[:, NOISE] + MISFIT
         noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / MEMORY_REQUESTS, 20)) + facts[:, DOUBT]
         covariance = design * prior.variances @ design.T + np.diag(noise)
-        covariance += CONTEXT_FREE_GAP**2 * np.outer(facts[:, CONTEXT_FREE], facts[:, CONTEXT_FREE])
-        residuals = facts[:, [PRICE, RELIABILITY]] @ mix - design @ prior.mean
+        covariance += CONTEXT_FREE_GAP**2 * facts[:, CONTEXT_FREE, None] * facts[:, CONTEXT_FREE]
+        residuals = means @ mix - design @ prior.mean
         return Fit(design, residuals, noise, np.linalg.inv(covariance))
 
     def _changed(self, fits: dict[str, Fit]) -> list[str]:

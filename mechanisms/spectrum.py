@@ -6,17 +6,21 @@ import numpy as np
 
 from hushmatch.mechanisms.channel_design import Array
 
-BAND_EDGES = [0.5, 1.6, 2.6, 4.1, 6.5, 10.0]
+MAX_WAVES = 96  # blocks average over too many cells to show anything finer
+BAND_EDGES = [0.5, 1.6, 2.6, 4.1, 6.5]
 
 
 class Cosines:
-    """`basis[cell, wave]` has a mean square of 1 for each wave. Wave 0 is the constant, and alone in band 0."""
+    """`basis[cell, wave]` has a mean square of 1 for each wave. The slowest come first: wave 0 is the constant."""
 
     def __init__(self, shape: Sequence[int]) -> None:
-        self.basis: Array = np.ones((1, 1))
+        basis = np.ones((1, 1))
         for side in shape:
-            self.basis = np.kron(self.basis, _waves(side)).astype(np.float64)
-        self.frequency: Array = np.sqrt((np.indices(shape) ** 2).sum(axis=0)).ravel()
+            basis = np.kron(basis, _waves(side)).astype(np.float64)
+        frequency = np.sqrt((np.indices(shape) ** 2).sum(axis=0)).ravel()
+        kept = np.argsort(frequency, kind="stable")[:MAX_WAVES]
+        self.basis: Array = basis[:, kept]
+        self.frequency: Array = frequency[kept]
         self.band = np.digitize(self.frequency, BAND_EDGES)
 
     def variances(self, level: float, variation: float, corner: float, power: float) -> Array:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Header
 from hushmatch.protocol.trading import Demand, Preferences, TradeBody, TradeRoster
 
 
@@ -35,6 +34,8 @@ class Market:
         """Each acceptable task's rank with a seller: by its list, then the higher price, then the lower number."""
         key = (preferences.min_price, tuple(preferences.tasks))
         if key not in self._ranks:
+            if len(self._ranks) > 2 * len(self.roster.sellers):
+                self._ranks.clear()
             place = {name: index for index, name in reversed(list(enumerate(preferences.tasks)))}
             acceptable = [
                 (index, -listing.price, number)
@@ -59,13 +60,13 @@ class Market:
                 rows[seller * self.row_bytes + byte] |= bit
         return bytes(rows)
 
-    def check_shape(self, header: Header, body: TradeBody) -> None:
+    def check_shape(self, outcome: bytes, body: TradeBody) -> None:
         fits = (
             len(body.wants) == len(body.matches) == len(self.tasks)
             and len(body.rankings) == len(self.roster.buyers)
             and len(body.suitors) == self.row_bytes * len(self.roster.sellers)
         )
-        if not fits or body.outcome() != header.outcome:
+        if not fits or body.outcome() != outcome:
             raise Violation("record", "the matching does not fit the roster or the header")
 
     def check_seller(self, body: TradeBody, seller: int, preferences: Preferences) -> list[int]:

@@ -144,8 +144,10 @@ class Processes(contextlib.AbstractContextManager):
         return port
 
     def kill(self, process):
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
+        if not getattr(process, "ended", False):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.ended = True
         process.wait()
 
     def __exit__(self, kind, error, traceback):

@@ -244,7 +244,7 @@ async def test_the_budget_refills_by_uptime_alone_and_running_out_stops_nothing(
     for skipped_h in (0, 7.9, 0.2, 100, 0, 100):
         if machine:
             machine.wall_offset_s += 1e7
-            machine._booted_at -= 3600 * skipped_h
+            machine.skip(3600 * skipped_h)
         device, machine = await site.device("pi", lifetime_budget=9.0), site.machines["pi"]
         await asyncio.gather(*(device.offload("echo", b"", HERE) for _ in range(5)))
         spent.append(device.epsilon_spent)

@@ -59,7 +59,7 @@ async def test_tasks_have_params_a_pace_a_number_of_sellers_and_a_cap(site):
     async for delivery in buyer.buy(*tasks):
         assert (delivery.data.decode(), delivery.price) == (delivery.task.params["district"], 0.1)
         times[delivery.task].append(round((now() - began) / 10))
-    assert times == dict.fromkeys(tasks, [0, 0, 0, 6, 6, 6, 12, 12])
+    assert times == {task: [0, 0, 0, 6, 6, 6, 12, 12] for task in tasks}
     assert (given[0].buyer, given[0].price, buyer.spent(tasks[0])) == ("city", 0.1, 0.8)
     await site.crash("city")
     assert [delivery async for delivery in (await site.buyer("city")).buy(*tasks)] == []

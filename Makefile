@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PACKAGES := protocol mechanisms broker agents lab conformance cli
+SOURCES := $(shell find $(PACKAGES) configs -type f -not -name '*.pyc' | sort)
+# An editable install links each file, so it is redone when the list of files changes.
+LISTING := $(firstword $(shell echo $(SOURCES) | cksum))
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --config-settings editable_mode=strict -e
+
+.PHONY: demo test lint faults bench arm spec
+
+demo: $(VENV)/.core-$(LISTING)
+	$(BIN)/hushmatch demo
+
+test: $(VENV)/.test-$(LISTING) programs
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.test-$(LISTING)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict $(PACKAGES:%=-p hushmatch.%)
+	$(BIN)/lint-imports
+
+faults: $(VENV)/.core-$(LISTING)
+	$(BIN)/hushmatch audit faults --seeds 10000
+
+bench: $(VENV)/.bench-$(LISTING) programs
+	$(BIN)/python benchmarks/run.py $(CASES)
+
+arm: $(VENV)/.test-$(LISTING) programs
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash tests/on_arm.sh
+
+spec: $(VENV)/.core-$(LISTING)
+	$(BIN)/python -m hushmatch.conformance.specification docs
+
+.PHONY: programs
+programs:
+	@bash .ci/install mosquitto
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hushmatch needs Python 3.11 or later")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || bash .ci/install python3-venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@rm -f $(VENV)/.core-* && touch $@
+
+$(VENV)/.test-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[test]'
+	@rm -f $(VENV)/.test-* && touch $@
+
+$(VENV)/.bench-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[bench]'
+	@rm -f $(VENV)/.bench-* && touch $@

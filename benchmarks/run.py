@@ -1,0 +1,39 @@
+"""Runs the benchmarks named, or all that have a target. Each measures both of its sides in the same run."""
+
+import os
+import sys
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import algorithms
+import commands
+import footprint
+import learning
+import offloading
+import trading
+
+from hushmatch.cli.terminal import allow_many_connections
+
+CASES = {
+    "mango": offloading.against_mango,
+    "fleet": offloading.fleet,
+    "large": offloading.large_task,
+    "trading": trading.rounds,
+    "matching": algorithms.against_matching,
+    "bandit": algorithms.against_vowpal_wabbit,
+    "footprint": footprint.device,
+}
+LONG_CASES = {
+    "soak": footprint.soak,
+    "commands": commands.every_command,
+    "learning": learning.targets,
+    "cost": learning.cost_of_privacy,
+}
+
+if __name__ == "__main__":
+    allow_many_connections()
+    if unknown := set(sys.argv[1:]) - {*CASES, *LONG_CASES}:
+        sys.exit(f"there is no case {unknown.pop()}; the cases are {', '.join([*CASES, *LONG_CASES])}")
+    for name in sys.argv[1:] or CASES:
+        print(f"\n== {name}", flush=True)
+        (CASES | LONG_CASES)[name]()

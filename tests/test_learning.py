@@ -1,0 +1,99 @@
+"""Floors on what the default policies learn. `make bench CASES=learning` measures it properly."""
+
+from dataclasses import replace
+
+import msgpack
+import numpy as np
+import pytest
+
+from hushmatch.lab.generate import market_world, offload_world
+from hushmatch.lab.load import load_world
+from hushmatch.lab.measure import Trial, measure, share
+from hushmatch.mechanisms.noised_blocks import NoisedBlocks
+from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, OffloadSetting
+from hushmatch.mechanisms.published_channel import PublishedChannel
+from hushmatch.mechanisms.trade_policy import TradeSetting
+
+
+def runs(stages, epsilon, rounds):
+    return [measure(Trial(worlds, "default", epsilon, rounds, seed)) for seed, worlds in enumerate(stages)]
+
+
+def test_offloading_comes_close_to_the_limit_and_never_passes_it():
+    measured = runs([[offload_world(seed, 3 + seed, crowded=seed % 2)] for seed in range(8)], 2, 100_000)
+    assert share(measured) > 0.88
+    assert all(share([run], 50_000) < 1.04 for run in measured)
+
+
+def test_offloading_recovers_when_every_server_changes():
+    assert share(runs([[offload_world(seed), offload_world(seed + 50)] for seed in range(5)], 2, 60_000), 80_000) > 0.85
+
+
+def test_trading_comes_close_to_the_stable_optimum():
+    measured = runs([[market_world(seed, 10, 25, correlated=seed % 2)] for seed in range(6)], 1.2, 10_000)
+    assert share(measured) > 0.92 and share(measured, 0, 1000) > 0.78
+    assert np.mean([run.extras["blocked_tasks_at_end"] for run in measured]) < 0.04
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_seller_whose_quality_collapses_loses_its_task_within_300_rounds(seed):
+    before = replace(market_world(seed, 1, 5), quality=np.array([[0.9, 0.6, 0.5, 0.4, 0.3]]))
+    after = replace(before, quality=np.array([[0.1, 0.6, 0.5, 0.4, 0.3]]))
+    spells = Trial([before, after], "default", 1, 3000, seed).play().spells
+    sellers = np.repeat([spell.matching[0] for spell in spells], [spell.rounds for spell in spells])
+    assert (sellers[2000:3000] == 0).mean() > 0.8 and (sellers[3300:] == 0).mean() < 0.05
+
+
+def test_what_one_task_learns_of_a_seller_informs_the_others():
+    policy = NoisedBlocks(TradeSetting(1))
+    policy.grow(2, 3)
+    policy.learn(0, 0, 40, 2)
+    policy.learn(0, 2, 40, 38)
+    assert policy.indices()[1].argsort().tolist() == [0, 1, 2]
+
+
+def test_the_managers_learned_state_survives_being_stored():
+    def policy():
+        return PublishedChannel(OffloadSetting([4, 4], np.random.default_rng(1)))
+
+    first, second, west = policy(), policy(), np.repeat([0.8, 0.2], 8)
+    evidence = [Evidence("a", west, 500, 0.9, 0.8, 1e-4), Evidence("b", None, 50, 0.1, 0.2, 1e-2)]
+    first.learn(evidence, [Arrivals(np.stack([west, 1 - west], axis=1), np.array([400.0, 100.0]))], 550)
+    second.restore(msgpack.unpackb(msgpack.packb(first.state())))
+    assert np.array_equal(first.forecast(["a", "b"], 0.5).rewards, second.forecast(["a", "b"], 0.5).rewards)
+
+
+@pytest.mark.parametrize(
+    ("name", "at_random", "limits"),
+    [
+        ("offload-bumps.json", 0.266, [0.392, 0.433, 0.468]),
+        ("offload-bumps-moved.json", 0.253, [0.347, 0.386, 0.442]),
+        ("offload-crowded.json", 0.200, [0.327, 0.331, 0.361]),
+        ("seattle.csv.gz", 0.222, [0.426, 0.507, 0.623]),
+    ],
+)
+def test_offloading_yardsticks_match_the_published_ones(shared, name, at_random, limits):
+    world = load_world(shared / "worlds" / name)
+    assert [world.random_reward(0.5), *(world.limit(e, 0.5) for e in (1, 2, 4))] == pytest.approx(
+        [at_random, *limits], abs=1.1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("market-independent.json", [0.497, 0.717, 0.938]), ("market-correlated.json", [0.546, 0.679, 0.686])],
+)
+def test_trading_yardsticks_match_the_published_ones(shared, name, expected):
+    world = load_world(shared / "worlds" / name)
+    assert [
+        world.random_reward(),
+        world.earned(world.pessimal).mean(),
+        world.earned(world.optimal()).mean(),
+    ] == pytest.approx(expected, abs=6e-4)
+
+
+def test_real_latencies_and_the_google_trace_are_learned_from(shared):
+    assert share(runs([[load_world(shared / "worlds/seattle.csv.gz")]] * 4, 2, 100_000)) > 0.88
+    trace = load_world(shared / "data/google-cluster-2011")
+    assert len(trace.servers) == 6 and 0.5 < trace.density @ trace.means[:, :, 1].mean(axis=1) < 0.9
+    assert share(runs([[trace]], 2, 100_000)) > 0.7
