@@ -84,7 +84,7 @@ def _read(path: Path) -> World:
     if path.is_dir():
         return read_google_trace(path)
     text = read_text(path)
-    if not text.lstrip().startswith(("{", "[")):
+    if not text.lstrip().startswith(("{", "[")) and ".json" not in path.name.lower():
         return read_log(path, text)
     try:
         files = TypeAdapter[MarketFile | OffloadFile](Annotated[MarketFile | OffloadFile, Field(discriminator="kind")])
@@ -92,4 +92,6 @@ def _read(path: Path) -> World:
     except ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"][1:]).lstrip(".")
+        if first["type"].startswith("union_tag"):
+            raise WorldError(f'{path}: kind: must be "market" or "offload"') from None
         raise WorldError(f"{path}: {place + ': ' if place else ''}{first['msg']}") from None

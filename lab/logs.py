@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.tables import Table, read_table, read_text
+from hushmatch.lab.tables import Table, folded, read_table, read_text
 from hushmatch.lab.worlds import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.limits import MAX_FEATURES
@@ -118,12 +118,12 @@ def with_preferences(world: MarketWorld, path: Path) -> MarketWorld:
 
 
 def _look_up(table: Table, column: str, known: list[str]) -> list[int]:
-    numbers = {name.casefold(): number for number, name in enumerate(known)}
+    numbers = {folded(name): number for number, name in enumerate(known)}
     names = table.names(column)
     for row, name in enumerate(names):
-        if name.casefold() not in numbers:
+        if folded(name) not in numbers:
             raise table.error(row, f"the world has no {column} {name!r}")
-    return [numbers[name.casefold()] for name in names]
+    return [numbers[folded(name)] for name in names]
 
 
 def _numbered(names: list[str]) -> tuple[list[str], Indexes]:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -38,6 +39,7 @@ class Table:
     """The rows beneath a header. Column names are in lower case."""
 
     path: Path
+    separator: str
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
@@ -53,13 +55,15 @@ class Table:
         """Names that differ only in letter case or spacing are one name, spelled as it first appears."""
         cells = self.texts(column)
         first: dict[str, str] = {}
-        spelling = {cell: first.setdefault(" ".join(cell.casefold().split()), cell) for cell in dict.fromkeys(cells)}
+        spelling = {cell: first.setdefault(folded(cell), cell) for cell in dict.fromkeys(cells)}
         return [spelling[cell] for cell in cells]
 
     def numbers(self, column: str, low: float = -math.inf, high: float = math.inf) -> Array:
         cells = self.texts(column)
         values = {cell: _number(cell) for cell in dict.fromkeys(cells)}
         for cell, value in values.items():
+            if self.separator != ";" and math.isinf(high) and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+                raise self.error(cells.index(cell), f"{column} is {cell}, where the comma may mark decimals or thousands; use a dot")
             if not math.isfinite(value):
                 raise self.error(cells.index(cell), f"{column} is {cell!r}, which is not a number")
             if not low <= value <= high:
@@ -79,7 +83,7 @@ def read_table(path: Path, text: str, is_header: Callable[[set[str]], bool], exp
         for separator in SEPARATORS:
             header = [cell.strip().lower() for cell in next(_reader([line[:10_000]], separator), [])]
             if is_header(set(header)):
-                return _rows(path, header, _reader(lines[start + 1 :], separator), start + 1)
+                return _rows(path, separator, header, _reader(lines[start + 1 :], separator), start + 1)
     raise WorldError(f"{path}: no header in the first {HEADER_WITHIN_LINES} lines; it needs the columns {expected}")
 
 
@@ -87,15 +91,15 @@ def _reader(lines: list[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _rows(path: Path, header: list[str], reader: Iterator[list[str]], header_line: int) -> Table:
+def _rows(path: Path, separator: str, header: list[str], reader: Iterator[list[str]], header_line: int) -> Table:
     while not header[-1]:
         header.pop()
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise WorldError(f"{path}, line {header_line}: the column {repeated[0]} appears twice; keep one")
-    table, width, line = Table(path, header, [], []), len(header), header_line
+    table, width, line = Table(path, separator, header, [], []), len(header), header_line
     try:
         for line, row in enumerate(reader, header_line + 1):
-            if not "".join(row).strip() or row[0].startswith("#"):
+            if not "".join(row).strip() or (row[0].startswith("#") and not "".join(row[1:]).strip()):
                 continue
             if row[0].strip().lower() == header[0] and [cell.strip().lower() for cell in row[:width]] == header:
                 continue  # files joined end to end repeat their header
@@ -111,9 +115,13 @@ def _rows(path: Path, header: list[str], reader: Iterator[list[str]], header_lin
     return table
 
 
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def _number(cell: str) -> float:
-    """A comma is a decimal mark: rewards lie in [0, 1], and contexts are only compared with each other."""
-    text = TRUTHS.get(cell.lower(), cell).replace("−", "-").replace(",", ".")
+    """A comma counts as a decimal mark."""
+    text = TRUTHS.get(folded(cell), folded(cell)).replace("−", "-").replace(",", ".")
     if match := re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)", text):
         return float(match[1]) / (100 if match[2] else 1)
     return math.nan

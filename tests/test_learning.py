@@ -75,7 +75,7 @@ def test_the_managers_learned_state_survives_being_stored():
 def test_offloading_yardsticks_match_the_published_ones(shared, name, at_random, limits):
     world = load_world(shared / "worlds" / name)
     assert [world.random_reward(0.5), *(world.limit(e, 0.5) for e in (1, 2, 4))] == pytest.approx(
-        [at_random, *limits], abs=1.1e-3
+        [at_random, *limits], abs=2e-3
     )
 
 

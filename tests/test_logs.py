@@ -28,10 +28,11 @@ def load(tmp_path, content, name="log.csv", **options):
         "Scores, by task\n\n" + MARKET.replace("task,seller,quality", "Task,SELLER, Quality "),
         MARKET.replace("\n", ",,\n,,,,\n\n"),
         MARKET.replace("0.5", '"50%"').replace(",1\n", ",TRUE\n").replace("0.25", "2.5e-1"),
+        "# exported\n" + MARKET.replace("air,Zoë,1", "# a note\nair,Zoe\u0308,1"),
         MARKET.replace("noise,bob", "task,seller,quality\nnoise,BOB"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(MARKET.splitlines())),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_log_reads_the_same_however_it_was_saved(tmp_path, saved):
     world = load(tmp_path, saved)
@@ -51,6 +52,8 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, saved):
         (MARKET.encode("utf-16"), "save it as UTF-8"),
         ("task,seller,quality\n", "no rows"),
         ("", "no header"),
+        (OFFLOAD.replace("0.9,0.9", "#DIV/0!,0.9"), "line 3: x1 is '#DIV/0!'"),
+        (OFFLOAD.replace("0.9,0.9", '"1,250",0.9'), "decimals or thousands"),
         (OFFLOAD.replace("x2", "x3"), "no gap"),
         (OFFLOAD.replace("reliability", "latency"), "needs a price column"),
         ('{"kind": "market", "quality": [[0.5, 2]], "seller_preferences": []}', r"quality\[0\]\[1\]"),
@@ -61,7 +64,7 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, saved):
         ),
         ("[" * 100_000, "JSON"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_what_cannot_be_read_is_named(tmp_path, saved, message):
     with pytest.raises(WorldError, match=message):
