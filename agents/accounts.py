@@ -11,7 +11,7 @@ from hushmatch.agents.config import AgentConfig, BuyerConfig, DeviceConfig, Supp
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.host import Host
 from hushmatch.agents.labeller import budget_of
-from hushmatch.agents.ledger import Ledger, Totals
+from hushmatch.agents.ledger import ROUNDS_PER_HISTORY, Ledger, Totals
 from hushmatch.agents.store import Store
 from hushmatch.mechanisms.budget import DAY_S
 from hushmatch.protocol.limits import PRICE_SCALE
@@ -91,7 +91,17 @@ def receipts(config: AgentConfig) -> Iterator[list[object]]:
     with _store_of(config) as store:
         for time, round, party, item, name, count, price in store.query("SELECT * FROM receipts") if store else ():
             payer, payee = (me, party) if pays else (party, me)
-            yield [_iso(time), round, payer, payee, name, item, count, _money(price), _money(count * price)]
+            yield [
+                _iso(time),
+                round % ROUNDS_PER_HISTORY,
+                payer,
+                payee,
+                name,
+                item,
+                count,
+                _money(price),
+                _money(count * price),
+            ]
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from hushmatch.agents import user_code
 from hushmatch.agents.config import BuyerConfig
 from hushmatch.agents.config_file import ConfigSource
 from hushmatch.agents.host import Host
+from hushmatch.agents.ledger import ROUNDS_PER_HISTORY
 from hushmatch.agents.purchases import SLOW_S, WINDOW_ROUNDS, Bench, Key, Match, Purchase, Stream
 from hushmatch.agents.ranking import Ranking
 from hushmatch.agents.store import Urgency
@@ -24,9 +25,10 @@ from hushmatch.mechanisms.policies import TRADE_POLICIES
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol import limits, transfer
 from hushmatch.protocol.envelope import Envelope, Peer
-from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Call, Chunk, Header, Proposal, View
+from hushmatch.protocol.errors import HushmatchError, Violation
+from hushmatch.protocol.messages import Call, Chunk, Header, Notice, Proposal, View
 from hushmatch.protocol.trading import Deliver, Demand, Listing, Receipt
+from hushmatch.protocol.values import Secret, pack
 
 Share = list[tuple[Listing, str]]
 
@@ -42,7 +44,14 @@ class Delivery:
     round: int
     price: float
     _buyer: "Buyer" = field(repr=False)
-    _rated: bool = field(default=False, repr=False)
+    _key: Key = field(repr=False)
+    _rated: bool = field(repr=False)
+
+    @property
+    def id(self) -> str:
+        """Unique among its task's deliveries, and fit for a file name."""
+        history = self._key[0] // ROUNDS_PER_HISTORY
+        return f"{self.round:09}-{self.seller}" + (f".{history}" if history else "")
 
     async def rate(self, score: float) -> None:
         """Say how good the data was, from 0 to 1. A delivery is rated once; one that never is teaches nothing."""
@@ -50,7 +59,7 @@ class Delivery:
         if self._rated:
             raise ValueError("this delivery has already been rated")
         self._rated = True
-        self._buyer.ranking.score(self.task.listing.id, self.seller, quantise(score))
+        self._buyer.take_score(self._key, quantise(score))
         await self._buyer.stored()
 
 
@@ -73,17 +82,19 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         try:
             while purchases := [p for p in purchases if p.stream is stream and not p.is_over()]:
                 self.check_running()
+                if stream.refused:
+                    raise HushmatchError("the zone has no room for these tasks; list fewer, or use shorter params")
                 if not (ready := sorted((p for p in purchases if p.stored), key=lambda p: p.stored[0])):
                     stream.changed.clear()
                     await stream.changed.wait()
                 for purchase in ready:
                     if purchase.stream is stream and (handed := await self._hand_over(purchase, score)):
-                        try:
-                            yield handed[1]
-                        finally:
-                            if self.running:
-                                self._let_go(handed[0])
+                        self._in_hand[handed._key] = stream
+                        yield handed
+                        self.check_running()
+                        self._let_go([handed._key])
         finally:
+            stream.ended = True
             for purchase in self._purchases.values():
                 if purchase.stream is stream:
                     purchase.stream, self._tasks_changed = None, True
@@ -95,15 +106,25 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         return purchase.spent / limits.PRICE_SCALE if purchase else 0.0
 
     def interrupted(self) -> list[Delivery]:
-        """Deliveries that the program had in hand when it last crashed. `buy` does not repeat them, nor does this."""
+        """Deliveries that the program had in hand when it last failed. Deal with them before the next `buy`."""
         self.check_running()
         found, self._interrupted = self._interrupted, []
         deliveries = [
             self._delivery(key, Task(name, params), price, rated) for key, (name, params, price, rated) in found
         ]
-        for key, _ in found:
-            self._let_go(key)
+        self._in_hand |= {key: Stream(ended=True) for key, _ in found}
         return deliveries
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None and self.running:
+            self._let_go(list(self._in_hand))
+        await super().__aexit__(kind, error, traceback)
+
+    def take_score(self, key: Key, score: Secret[int]) -> None:
+        """Use a delivery's score, and store in the same commit that it has had one."""
+        self.ranking.score(key[1], key[2], score)
+        if key in self._in_hand:
+            self.store.put("in hand", key, (*self.store.get("in hand", key)[:-1], True))
 
     async def score_with(self, scorer: Function, data: bytes) -> float:
         """Run a scorer. If it fails the score is 0, and nothing else about the buyer changes."""
@@ -128,6 +149,8 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         for key, (self._arrivals, _) in sorted(store.items("stored"), key=lambda item: item[1]):
             self._purchases[key[1]].stored.append((self._arrivals, key))
         self._interrupted = store.items("in hand")
+        self._in_hand: dict[Key, Stream] = {}  # kept until the program shows that it is done with them
+        self._newest = Stream()
         self._downloads = transfer.Downloads[Peer](self.send)
         self._fetching: dict[tuple[Peer, int], Key] = {}
         self._receipts: defaultdict[Peer, Receipt] = defaultdict(lambda: Receipt(stored=[], refused=[]))
@@ -145,6 +168,10 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
             raise ValueError("buy needs at least one task, and no two with the same name and params")
         if len(ids | {id for id, p in self._purchases.items() if p.stream}) > limits.MAX_TASKS:
             raise ValueError(f"a buyer has at most {limits.MAX_TASKS} tasks at a time")
+        if sum(len(pack(task.listing)) for task in tasks) > limits.MAX_MESSAGE_BYTES // 4:
+            raise ValueError(f"tasks and their params may fill {limits.MAX_MESSAGE_BYTES // 4:,} bytes in all")
+        self._let_go([key for key, holder in self._in_hand.items() if holder.ended])
+        self._newest = stream
         purchases = [self._purchases[task.listing.id] for task in tasks]
         for purchase, task in zip(purchases, tasks, strict=True):
             if purchase.stream:  # the later call takes the task over
@@ -155,7 +182,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         self.wake()
         return purchases
 
-    async def _hand_over(self, purchase: Purchase, score: Function | None) -> tuple[Key, Delivery] | None:
+    async def _hand_over(self, purchase: Purchase, score: Function | None) -> Delivery | None:
         if not (purchase.stored and (task := purchase.task)):
             return None
         first = purchase.stored[0]
@@ -172,17 +199,26 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         self.store.delete("stored", key)
         self.store.put("in hand", key, (task.name, dict(task.params), task.listing.price, score is not None))
         self.commit_or_fail()
-        return key, delivery
+        return delivery
 
     def _delivery(self, key: Key, task: Task, price: int, rated: bool) -> Delivery:
-        return Delivery(self.store.get("data", key), key[2], task, key[0], price / limits.PRICE_SCALE, self, rated)
+        data, round = self.store.get("data", key), key[0] % ROUNDS_PER_HISTORY
+        return Delivery(data, key[2], task, round, price / limits.PRICE_SCALE, self, key, rated)
 
-    def _let_go(self, key: Key) -> None:
-        self.store.delete("in hand", key, Urgency.WRITTEN)
-        self.store.delete("data", key, Urgency.WRITTEN)
+    def _let_go(self, keys: list[Key]) -> None:
+        for key in keys:
+            self._in_hand.pop(key, None)
+            self.store.delete("in hand", key, Urgency.WRITTEN)
+            self.store.delete("data", key, Urgency.WRITTEN)
         self.wake()
 
     # The platform's side
+
+    def on_notice(self, envelope: Envelope, notice: Notice) -> None:
+        super().on_notice(envelope, notice)
+        if notice.code == "full":
+            self._newest.refused = True
+            self._newest.changed.set()
 
     def viewed(self, view: View) -> None:
         if view.sellers != self._sellers:
@@ -260,7 +296,10 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
             purchase = self._purchases[listing.id]
             if not purchase.affordable(listing.price):  # a commit that came very late
                 continue
-            key, fields = (header.round, listing.id, seller), (listing.name, listing.price, listing.deliver_ms / 1000)
+            key, fields = (
+                (self.lifelong(header.round), listing.id, seller),
+                (listing.name, listing.price, listing.deliver_ms / 1000),
+            )
             self._matches[key] = Match(*fields, self.now)
             self.store.put("matches", key, fields, Urgency.WRITTEN)
             purchase.awaited += 1
@@ -278,7 +317,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
 
     def on_deliver(self, envelope: Envelope, deliver: Deliver) -> None:
         seller = envelope.sender
-        key = self.settle(deliver.commit).round, deliver.task, seller.name
+        key = self.lifelong(self.settle(deliver.commit).round), deliver.task, seller.name
         if key not in self._matches:
             query = "SELECT 1 FROM receipts WHERE round = ? AND item = ? AND party = ?"
             receipt = self._receipts[seller]
@@ -359,7 +398,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
                         "leaves %s out for %.0f s: it did not deliver round %d",
                         seller,
                         bench_s,
-                        key[0],
+                        key[0] % ROUNDS_PER_HISTORY,
                     )
             elif age_s > SLOW_S and not match.slow:
                 match.slow = True

@@ -16,7 +16,7 @@ from hushmatch.agents.store import Urgency
 from hushmatch.protocol import limits
 from hushmatch.protocol.attendance import Allowance, Attendance
 from hushmatch.protocol.envelope import Envelope, Peer, read_commit
-from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.errors import Unopened, Violation
 from hushmatch.protocol.messages import (
     Ack,
     Call,
@@ -83,6 +83,7 @@ class Attempt(Generic[T]):
     nudge_at: float
     probe: tuple[int, float] | None = None  # the first probe not yet echoed, and when it was sent
     extended: bool = False
+    acked_at: float = math.inf  # the latest acknowledgement
 
 
 class Coordinator(Actor[C], Generic[C, T]):
@@ -198,6 +199,11 @@ class Coordinator(Actor[C], Generic[C, T]):
         self.seats[peer.name].heard_at = self.now
         return True
 
+    def refuse(self, sender: str, violation: Violation) -> None:
+        super().refuse(sender, violation)
+        if isinstance(violation, Unopened) and (peer := self.codec.peer(violation.credential)).name not in self.seats:
+            self.send(peer, Notice(code="rejoin", session=0))  # it may be sealing to this coordinator's earlier key
+
     def _join(self, peer: Peer, session: int) -> None:
         known = self.seats.get(peer.name)
         seat = self.seats[peer.name] = known if known and known.peer.role == peer.role else Seat(peer)
@@ -275,7 +281,12 @@ class Coordinator(Actor[C], Generic[C, T]):
     def on_ack(self, envelope: Envelope, ack: Ack) -> None:
         if not (attempt := self._attempt):
             return
-        last = self.chain.acknowledge(envelope.sender.name, ack)
+        name, awaited = envelope.sender.name, len(self.chain.awaited)
+        last = self.chain.acknowledge(name, ack)
+        if last and self.now - attempt.acked_at > self.config.deadline_s / 2:
+            self._back_off(attempt, name, "kept all the others waiting")
+        if len(self.chain.awaited) < awaited:
+            attempt.acked_at = self.now
         attempt.nudge_at = min(self.now + self.config.deadline_s / 4, attempt.deadline_at)
         if not last:
             return
@@ -284,8 +295,8 @@ class Coordinator(Actor[C], Generic[C, T]):
         self.chain.commit(signed_commit)
         self._round_log.append(header, signed_commit, draft.roster, attempt.body, self.chain.acks, draft.inputs)
         self.send_signed(BROADCAST[self.role], signed_commit)
-        for name, taken in draft.taken.items():
-            self.seats[name].allowance.take(header.round, taken)
+        for voter, taken in draft.taken.items():
+            self.seats[voter].allowance.take(header.round, taken)
         self.counters["rounds"] += 1
         self._latencies_s.append(self.now - attempt.began_at)
         self.committed(header, draft.result, signed_commit)
@@ -347,22 +358,18 @@ class Coordinator(Actor[C], Generic[C, T]):
         attempt, self._attempt = self._attempt, None
         self.counters["abandoned_attempts"] += 1
         self.abandoned()
-        for name in names:
-            seat, bar_s = self.seats[name], 0.0
-            seat.leave()
-            if attempt.began_at - self.steady_since > GRACE_S:
-                bar_s = seat.back_off(self.now, self.now - attempt.began_at, self.config.deadline_s)
-                self.counters["back_offs"] += 1
-            self._dropouts.append({"name": name, "round": attempt.header.round, "reason": reason, "bar_s": bar_s})
-            if reason != "left" and name in names[:NAMED_DROPOUTS]:
-                self.warn(
-                    f"dropout {name}",
-                    "left %s out of round %d for %.1f s: %s",
-                    name,
-                    attempt.header.round,
-                    bar_s,
-                    reason,
-                )
+        for number, name in enumerate(names):
+            self.seats[name].leave()
+            self._back_off(attempt, name, reason, quietly=reason == "left" or number >= NAMED_DROPOUTS)
+
+    def _back_off(self, attempt: Attempt[T], name: str, reason: str, quietly: bool = False) -> None:
+        round, bar_s = attempt.header.round, 0.0
+        if attempt.began_at - self.steady_since > GRACE_S:
+            bar_s = self.seats[name].back_off(self.now, self.now - attempt.began_at, self.config.deadline_s)
+            self.counters["back_offs"] += 1
+        self._dropouts.append({"name": name, "round": round, "reason": reason, "bar_s": bar_s})
+        if not quietly:
+            self.warn(f"dropout {name}", "left %s out of round %d for %.1f s: %s", name, round, bar_s, reason)
 
     # Status
 

@@ -14,7 +14,7 @@ from hushmatch.agents.config import DeviceConfig
 from hushmatch.agents.labeller import Label, Labeller
 from hushmatch.agents.member import Member
 from hushmatch.agents.offload_log import OffloadLog
-from hushmatch.agents.offloads import Grant, Offload, Result
+from hushmatch.agents.offloads import REFUSALS, Grant, Offload, Result
 from hushmatch.agents.user_code import as_payload
 from hushmatch.mechanisms.grid import Context
 from hushmatch.mechanisms.noise import to_milli
@@ -161,7 +161,9 @@ class Device(Member[DeviceConfig]):
         alike: defaultdict[tuple[str, Label | None, bool, tuple[str, ...], int], list[int]] = defaultdict(list)
         bidding = self._labeller.bidding  # every request is then bid for on its own
         for offload in offloads:
-            alike[offload.kind, offload.label, offload.fresh, offload.avoid, bidding and offload.id].append(offload.id)
+            alike[offload.kind, offload.label, offload.fresh, offload.unwanted(), bidding and offload.id].append(
+                offload.id
+            )
             offload.fresh = False
         psi, blocked = self._labeller.psi, self.config.block
         asks = [
@@ -183,6 +185,9 @@ class Device(Member[DeviceConfig]):
         if len(self._reasons) > limits.MAX_KINDS:
             self._reasons.clear()
         self._reasons[waiting.kind] = waiting.reason
+        if waiting.reason == "no_server":  # a supplier that refuses is better than none
+            for offload in self._waiting.values():
+                offload.refused_by = ()
 
     # Accepting or declining
 
@@ -314,10 +319,20 @@ class Device(Member[DeviceConfig]):
             elif progress.state != "running":
                 self._release(offload, grant)
                 offload.learning_at = None
+                if progress.state == "refused":
+                    self._refused(offload, grant)
                 if not grant.given_up:
                     self._ask_again(offload, avoid=grant.supplier.name if progress.state == "lost" else None)
         for grant, offloads in missing.items():
             self._send_tasks(grant, offloads)
+
+    def _refused(self, offload: Offload, grant: Grant) -> None:
+        name = grant.supplier.name
+        if grant.given_up:  # the task never ran there, so the supplier may have it after all
+            offload.avoid = tuple(other for other in offload.avoid if other != name)
+        offload.refused_by = (*offload.refused_by[-63:], name)
+        if offload.refused_by.count(name) == REFUSALS:
+            self.tell(offloading.Complaint(supplier=name, server=grant.server))
 
     def _ask_again(self, offload: Offload, avoid: str | None) -> None:
         if avoid:
@@ -390,7 +405,8 @@ class Device(Member[DeviceConfig]):
             return errors.BrokerUnreachable(f"{self.name} cannot reach its broker: {self.link_problem}")
         if grant := next((grant for grant in offload.grants if not grant.given_up), None):
             self._write_log(offload, grant, 0, math.inf)
-            self.tell(offloading.Complaint(supplier=grant.supplier.name, server=grant.server))
+            if self._terms and 1000 * (self.now - grant.sent_at) >= self._terms.of(kind).max_latency_ms:
+                self.tell(offloading.Complaint(supplier=grant.supplier.name, server=grant.server))
             return errors.DeadlineExceeded(
                 f"{kind!r} was still with {grant.supplier.name}/{grant.server} at the deadline"
             )

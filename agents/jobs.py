@@ -101,6 +101,9 @@ class Jobs:
         for id in entry.ids:
             if job := jobs.get(id):  # the device asked twice; it may cite either round, and the task runs once
                 job.rounds = (*job.rounds[-7:], round)
+                if job.state == "granted" and job.entry.kind != entry.kind:  # which handler is meant is now in doubt
+                    self._unreserve(job)
+                    job.state = "lost"
             elif len(jobs) < MAX_JOBS_PER_DEVICE:
                 jobs[id] = job = Job(id, "granted", now + limits.GRANT_S, entry, server, (round,), now, reserving)
                 granted.append(job)
@@ -109,7 +112,7 @@ class Jobs:
             self._leases.append((now + limits.LEASE_S, entry.device, granted))
 
     def receive(self, device: Peer, round: int, tasks: Tasks) -> None:
-        if not len(tasks.ids) == len(tasks.sizes) == len(tasks.data):
+        if not len(tasks.ids) == len(set(tasks.ids)) == len(tasks.sizes) == len(tasks.data):
             raise Violation("malformed", "tasks do not pair up with their ids")
         whole = list(map(transfer.is_whole, tasks.sizes, tasks.data))
         account, now, learn = self.accounts[device.name], self._agent.now, set(tasks.learn)

@@ -7,6 +7,8 @@ from hushmatch.agents.host import Host
 from hushmatch.agents.store import Store, Urgency
 from hushmatch.protocol.values import pack
 
+ROUNDS_PER_HISTORY = 2**48  # a coordinator with a new key counts from 1 again, so a buyer stores which history it means
+
 
 class Clock:
     """Seconds of the machine's uptime, summed over its boots. Setting the wall clock does not move it.

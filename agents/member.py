@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from hushmatch.agents.actor import Actor, C
 from hushmatch.agents.errors import ConfigError, IdentityInUse, Revoked
+from hushmatch.agents.ledger import ROUNDS_PER_HISTORY
 from hushmatch.agents.store import Urgency
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Envelope, Peer, read_commit
@@ -27,6 +28,7 @@ class Member(Actor[C]):
         self.coordinator_heard_at = -math.inf
         self.witness = Witness()
         self._witnessed: Peer | None = None
+        self.history: int = self.store.get("agent", "history", 0)  # how many coordinators' keys came before this one
         self._serial = self._view = 0
         self._hello_s: float = FIRST_HELLO_S
         self._speak_at = self.now
@@ -40,6 +42,10 @@ class Member(Actor[C]):
         if self.session and self.coordinator:
             self.send(self.coordinator, message, payload_bytes)
 
+    def lifelong(self, round: int) -> int:
+        """A number for the round that no other coordinator's round shares."""
+        return self.history * ROUNDS_PER_HISTORY + round
+
     def beat(self) -> None:
         if not self.leaving:
             self.tell(self.heartbeat())
@@ -50,6 +56,9 @@ class Member(Actor[C]):
 
     def joined(self, terms: Terms | None) -> None:
         """A session has begun. Send the coordinator all that it should know."""
+
+    def new_history(self) -> None:
+        """Rounds count from 1 again."""
 
     def require_consent(self, terms: Terms, policy: str) -> None:
         """A bidding policy has no finite ε, so the manager's word is not enough to start one."""
@@ -117,7 +126,11 @@ class Member(Actor[C]):
         if proof := self.store.get("forks", envelope.sender.sign_key):
             raise self._fork("this coordinator has signed two histories", (proof[0], proof[1]))
         if envelope.sender is not self._witnessed:  # a coordinator with a new key starts a new history
+            if self._witnessed:
+                self.history += 1
+                self.store.put("agent", "history", self.history)
             self.witness, self._witnessed = Witness(), envelope.sender
+            self.new_history()
         self.coordinator, self.session, self._view = envelope.sender, welcome.session, 0
         self.coordinator_heard_at = self.now
         self.joined(welcome.terms)
@@ -126,6 +139,8 @@ class Member(Actor[C]):
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:
         if notice.code == "revoked":
             raise Revoked(f"{self.name} has been revoked; enroll it again")
+        if notice.code == "rejoin" and not notice.session:
+            return self.rejoin() if self.session and envelope.sender is not self.coordinator else None
         if notice.session != self.session:
             return
         if notice.code == "version":

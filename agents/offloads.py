@@ -8,6 +8,8 @@ from hushmatch.mechanisms.grid import Context
 from hushmatch.protocol.envelope import Peer
 from hushmatch.protocol.values import Secret
 
+REFUSALS = 3  # of one task by one supplier; an honest one refuses only if its slots ran out since the round
+
 
 @dataclass(frozen=True, slots=True)
 class Result:
@@ -50,5 +52,12 @@ class Offload:
     learnable: bool = False  # drew its own label, and no supplier has been sent its task yet
     learning_at: Peer | None = None
     avoid: tuple[str, ...] = ()
+    refused_by: tuple[str, ...] = ()  # one entry for each refusal
     grants: tuple[Grant, ...] = ()
     announced: tuple[Peer, str, int] | None = None  # a result being fetched: its supplier, server and price
+
+    def unwanted(self) -> tuple[str, ...]:
+        """The suppliers that may have run it, and those that keep refusing it."""
+        if not self.refused_by:
+            return self.avoid
+        return (*self.avoid, *sorted({name for name in self.refused_by if self.refused_by.count(name) >= REFUSALS}))

@@ -11,7 +11,7 @@ from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Envelope
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Header, Heartbeat
+from hushmatch.protocol.messages import Header, Heartbeat, Notice
 from hushmatch.protocol.stability import Market, courted
 from hushmatch.protocol.trading import Demand, Preferences, Published, TradeBody, TradeRoster
 from hushmatch.protocol.values import Model, pack
@@ -51,11 +51,16 @@ class Platform(Coordinator[PlatformConfig, Matched]):
         ):
             raise Violation("malformed", "a demand's rankings do not fit its tasks and sellers")
         if not seat.standing or seat.standing.tasks != demand.tasks:
+            for other in self.voters.values():
+                if isinstance(other.standing, Demand) and not other.is_up(self.now):
+                    other.standing = None  # it is asked to send this again when it is next heard
             others = [s.standing for s in self.voters.values() if isinstance(s.standing, Demand) and s is not seat]
             if sum(len(pack(d.tasks)) for d in (*others, demand)) > limits.MAX_MESSAGE_BYTES // 4:
+                self.send(seat.peer, Notice(code="full", session=seat.session))
                 raise Violation("oversized", "the zone's tasks no longer fit in one record")
             for listing in demand.tasks:
                 Task.listed(listing, seat.peer.name)
+        self._barren = None
         seat.standing, self._commitments[seat.peer.name] = demand, demand.commitment()
 
     def on_preferences(self, envelope: Envelope, preferences: Preferences) -> None:
@@ -64,7 +69,7 @@ class Platform(Coordinator[PlatformConfig, Matched]):
             if len(self._directory) >= limits.MAX_SELLERS:
                 raise Violation("oversized", f"a zone has at most {limits.MAX_SELLERS} sellers")
             self._directory_changed = True
-        self._directory[name] = self.now
+        self._directory[name], self._barren = self.now, None
         self.seats[name].standing, self._commitments[name] = preferences, preferences.commitment()
 
     def sellers(self, seat: Seat) -> list[str]:

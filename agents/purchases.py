@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hushmatch.agents.task import Task, to_millionths
 
 Key = tuple[int, str, str]
-"""A match: its round, its task's id and its seller."""
+"""A match: its round, its task's id and its seller. The round is counted as `Member.lifelong` counts it."""
 
 WINDOW_ROUNDS = 8  # how far buying may run ahead of deliveries and of the program that takes them
 SLOW_S = 2.0  # a match older than this no longer holds its task up
@@ -31,6 +31,8 @@ class Stream:
     """One call of `buy`."""
 
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: bool = False
+    refused: bool = False  # the zone has no room for its tasks
 
 
 @dataclass(slots=True, eq=False)

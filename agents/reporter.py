@@ -34,14 +34,15 @@ class Filling:
 class Reporter:
     """A task joins a block when it arrives. Blocks close and are released by the rounds' epochs, never by outcomes."""
 
-    def __init__(self, store: Store, ledger: Ledger, noise: Noise, host: Host) -> None:
+    def __init__(self, store: Store, ledger: Ledger, noise: Noise, host: Host, epsilon_milli: int) -> None:
         self._store, self._ledger, self._noise, self._host = store, ledger, noise, host
         self._epochs: dict[str, tuple[int, float]] = {}
         self._open: dict[BlockKey, Filling] = {}
         self._closed: list[Filling] = []
         self._last_number: int = store.get("supplier", "last_number", 0)
         for number, (key, sums) in sorted(store.items("blocks")):  # a task cut short by a crash counts as failed
-            filling = Filling(number, BlockKey(*key), OpenBlock(*sums))
+            *where, then_milli = key  # the config's ε may have been lowered since
+            filling = Filling(number, BlockKey._make([*where, min(then_milli, epsilon_milli)]), OpenBlock(*sums))
             if earlier := self._open.get(filling.key):
                 earlier.release_at = -math.inf
                 self._closed.append(earlier)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from hushmatch.protocol.trading import Deliver, Listing, Preferences, Published,
 
 Share = list[tuple[Published, Listing]]
 
-MAX_UNANSWERED = 4096
+MAX_UNANSWERED = 4096  # for one buyer
 KEEP_OFFERING_S = 3600.0  # past the task's own deadline, in case the buyer was down
 SLOWEST_RESEND_S = 8.0
 
@@ -86,6 +87,7 @@ class Seller(Voter[SellerConfig, Preferences, Share]):
     def restore(self) -> None:
         super().restore()
         self._outgoing = {id: Outgoing(*fields) for id, fields in self.store.items("outgoing")}
+        self._owed = Counter(outgoing.credential for outgoing in self._outgoing.values())
         self._collecting = 0
         self._last_id = self.host.number(52)
         self._prefer(list(self._collectors), to_millionths(self.config.min_price), self.config.capacity)
@@ -107,20 +109,23 @@ class Seller(Voter[SellerConfig, Preferences, Share]):
 
     def act(self, header: Header, share: Share, signed_commit: bytes) -> None:
         for buyer, listing in share:
-            if not self.codec.is_revoked(self.codec.peer(buyer.credential)):
+            if self._owed[buyer.credential] >= MAX_UNANSWERED:
+                self.warn(f"owed {buyer.buyer}", "sends %s nothing more until it answers what it has", buyer.buyer)
+            elif not self.codec.is_revoked(self.codec.peer(buyer.credential)):
+                self._owed[buyer.credential] += 1
                 self._collecting += 1
                 self.spawn(self._collect(buyer, listing, header.round, signed_commit))
 
     async def _collect(self, buyer: Published, listing: Listing, round: int, signed_commit: bytes) -> None:
         data = None
         try:
-            if self._collecting + len(self._outgoing) > MAX_UNANSWERED:
-                raise user_code.CommandFailed(f"{MAX_UNANSWERED} deliveries are already under way")
             task = Task.listed(listing, buyer.buyer)
             collector = self._collectors.get(f"{buyer.buyer}/{listing.name}") or self._collectors[listing.name]
             async with asyncio.timeout(task.deliver_within_s):
                 data = user_code.as_payload(await self.workers.call(collector, task), "a collector's result")
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if not self.running:
+                raise
             self.counters["collector_errors"] += 1
             self.warn(
                 f"collector {listing.name}",
@@ -168,7 +173,7 @@ class Seller(Voter[SellerConfig, Preferences, Share]):
                     )
 
     def _drop(self, id: int) -> None:
-        del self._outgoing[id]
+        self._owed[self._outgoing.pop(id).credential] -= 1
         self.store.delete("outgoing", id, Urgency.WRITTEN)
 
     def tick(self) -> None:

@@ -11,7 +11,7 @@ import hushmatch.agents
 from hushmatch.agents import user_code
 from hushmatch.agents.actor import Actor
 from hushmatch.agents.config import AgentConfig, BuyerConfig, DeviceConfig, JobConfig
-from hushmatch.agents.errors import BrokerUnreachable, ConfigError, OffloadError, Stopped
+from hushmatch.agents.errors import BrokerUnreachable, ConfigError, OffloadError, Stopped, StorageError
 from hushmatch.agents.host import Host
 from hushmatch.agents.user_code import Function
 from hushmatch.broker.files import write_private
@@ -90,14 +90,18 @@ def _buying(config: BuyerConfig) -> Duty:
     def save(delivery: "Delivery") -> None:
         name = "".join(c if c.isalnum() else "_" for c in delivery.task.name[:40])
         folder = output / f"{name}-{delivery.task.listing.id[:8]}"
-        write_private(folder / f"{delivery.round:09}-{delivery.seller}", delivery.data)
+        write_private(folder / delivery.id, delivery.data)
 
     async def duty(buyer: "Buyer") -> None:
-        for delivery in buyer.interrupted():
-            save(delivery)
-        async for delivery in buyer.buy(*(entry.task() for entry in config.tasks)):
-            await buyer.workers.call(save, delivery)
-            await delivery.rate(await buyer.score_with(scorers[delivery.task.listing.id], delivery.data))
+        try:
+            output.mkdir(0o700, parents=True, exist_ok=True)
+            for delivery in buyer.interrupted():
+                save(delivery)
+            async for delivery in buyer.buy(*(entry.task() for entry in config.tasks)):
+                await buyer.workers.call(save, delivery)
+                await delivery.rate(await buyer.score_with(scorers[delivery.task.listing.id], delivery.data))
+        except OSError as error:
+            raise StorageError(f"{config.source}: output: cannot save deliveries in {output}: {error}") from None
         buyer.log.info("%s has reached the max_spend of every task", buyer.name)
 
     return duty

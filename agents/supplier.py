@@ -80,7 +80,7 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
             for server in self.config.servers
         }
         self._jobs = Jobs(self, servers, self._started, self._finished)
-        self._reporter = Reporter(self.store, self.ledger, self.noise, self.host)
+        self._reporter = Reporter(self.store, self.ledger, self.noise, self.host, to_milli(self.config.epsilon))
         self._bidder: Bidder | None = None
         self._epsilon_milli = to_milli(self.config.epsilon)
         self._roster: tuple[bytes, Fleet, dict[str, int]] | None = None
@@ -199,6 +199,8 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
 
     def _finished(self, job: Job) -> None:
         failed, now = job.state == "failed", self.loop.time()
+        if failed and not job.wanted:  # the device gave up, which says nothing against the server
+            return
         if job.filling:
             self._reporter.finish(job.filling, job, now, failed)
         elif self._bidder:

@@ -1,4 +1,4 @@
-"""What buyers and sellers share: reading a trading record. Agents in one process parse each record once between them."""
+"""What buyers and sellers share: reading a trading record. Agents in one process parse each record once."""
 
 from functools import lru_cache
 

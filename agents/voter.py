@@ -28,10 +28,13 @@ class Voter(Member[C], Generic[C, S, T]):
         super().restore()
         self.standing: S | None = None
         self._superseded: deque[tuple[S, float]] = deque(maxlen=RECENT)
+        self._call = 0
+        self.new_history()
+
+    def new_history(self) -> None:
         self._ballots: Ballots[tuple[T, Mapping[str, int]]] = Ballots()
         self._allowance = Allowance()
         self._statements: deque[tuple[int, dict[str, int]]] = deque(maxlen=RECENT)
-        self._call = 0
 
     # For roles to override
 

@@ -30,7 +30,7 @@ def against_matching() -> None:
 
 
 def _vowpal_wabbit(servers: int, decisions: int) -> None:
-    """Its quickest contextual bandit from Python: a fixed set of actions, predicting then learning from each request."""
+    """Its quickest contextual bandit from Python: fixed actions, predicting then learning from each request."""
     import vowpalwabbit
 
     world, rng = offload_world(1, servers), np.random.default_rng(1)

@@ -14,7 +14,7 @@ from hushmatch.protocol.errors import HushmatchError
 
 
 class _Broker(Broker):  # type: ignore[misc]
-    """amqtt goes on accepting clients while it shuts down, and can then wait for ever on one that has just come back."""
+    """amqtt goes on accepting clients while it shuts down, and can then wait for ever on one that came back."""
 
     def __init__(self, config: dict[str, object]) -> None:
         super().__init__(config)

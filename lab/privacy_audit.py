@@ -150,7 +150,7 @@ async def exchanges(site: MemorySite, west: bool, samples: int) -> list[Hashable
 
 
 async def lone_devices(site: MemorySite, far: bool, samples: int) -> list[float]:
-    """For each life of a device with one release and many requests: the mean reliability that its supplier publishes."""
+    """For each life of a device with one release and many requests: the mean reliability its supplier publishes."""
     await _offloading(site, ShortEpochs, suppliers=1)
     site.wiretap.record(lambda sender, recipient: sender.startswith("supplier") and recipient == "manager")
     site.broker.fate = lambda sender, receiver, *_: [0.4 if far and sender.name.startswith("device") else 0]

@@ -63,7 +63,9 @@ class Table:
         values = {cell: _number(cell) for cell in dict.fromkeys(cells)}
         for cell, value in values.items():
             if self.separator != ";" and math.isinf(high) and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
-                raise self.error(cells.index(cell), f"{column} is {cell}, where the comma may mark decimals or thousands; use a dot")
+                raise self.error(
+                    cells.index(cell), f"{column} is {cell}, where the comma may mark decimals or thousands; use a dot"
+                )
             if not math.isfinite(value):
                 raise self.error(cells.index(cell), f"{column} is {cell!r}, which is not a number")
             if not low <= value <= high:

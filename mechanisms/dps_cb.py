@@ -22,14 +22,19 @@ class DpsCb(TradePolicy):
         self._nodes: dict[int, tuple[int, Array]] = {}  # for each bit of the round: the tree node, and its noise
         self._costs: defaultdict[int, float] = defaultdict(float)  # for each level: the ε of its weakest node
         self._earlier_cost = 0.0
+        self._ranked_in = 0
 
     def grow(self, tasks: int, sellers: int) -> None:
         super().grow(tasks, sellers)
         # The scale depends on T and S, so every node is drawn anew, and paid for anew.
         self._earlier_cost, self._base, self._nodes = self.cost(), None, {}
         self._costs.clear()
+        self._ranked_in = 0
 
     def indices(self) -> Array | None:
+        if self._ranked_in == self.round:  # a second look under the same noise would show a score exactly
+            return None
+        self._ranked_in = self.round
         if self.exploring():
             return round_robin(self.memory.shape[1], self.memory.shape[2], self.round)
         return self.index(self.bonus())

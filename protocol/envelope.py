@@ -8,7 +8,7 @@ from nacl import bindings
 from nacl.exceptions import CryptoError
 
 from hushmatch.protocol import limits, offloading, trading  # noqa: F401  (importing registers their messages)
-from hushmatch.protocol.errors import LocalProtocolError, Violation
+from hushmatch.protocol.errors import LocalProtocolError, Unopened, Violation
 from hushmatch.protocol.identity import Credential, Keys, Revocations, Signer, detach
 from hushmatch.protocol.messages import REGISTRY, Commit, Header, Message
 from hushmatch.protocol.values import MAX_INTEGER, Role, pack, unpack, validate
@@ -108,7 +108,7 @@ class Codec:
             try:
                 body = bindings.crypto_box_open_easy_afternm(payload, nonce, sender.shared_key)
             except CryptoError:
-                raise Violation("forged", f"a sealed envelope is not from {sender.name}") from None
+                raise Unopened(sender.name, sender.credential) from None
         else:
             body = detach(sender.sign_key, "message", payload)
         match unpack(body):

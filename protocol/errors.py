@@ -13,6 +13,14 @@ class Violation(HushmatchError):
         self.code = code
 
 
+class Unopened(Violation):
+    """A sealed envelope under a valid credential is forged, or was sealed to a key that its recipient no longer has."""
+
+    def __init__(self, name: str, credential: bytes) -> None:
+        super().__init__("forged", f"a sealed envelope is not from {name}")
+        self.credential = credential
+
+
 class LocalProtocolError(HushmatchError):
     """This program tried a step that the protocol does not allow."""
 

@@ -87,8 +87,8 @@ class Notice(Message):
     """Tells a member that its session or its input needs attention."""
 
     routes = TO_MEMBERS
-    code: Literal["rejoin", "resend", "superseded", "revoked", "version"] = Field(description="What is wrong.")
-    session: Count = Field(description="The session meant; 0 in answer to a `Hello`.")
+    code: Literal["rejoin", "resend", "superseded", "revoked", "version", "full"] = Field(description="What is wrong.")
+    session: Count = Field(description="The session meant; 0 if the coordinator knows of none.")
 
 
 class Heartbeat(Message):

@@ -14,6 +14,7 @@ P = TypeVar("P")
 WINDOW_CHUNKS = 8
 MAX_ACTIVE_BYTES = 2 * limits.MAX_PAYLOAD_BYTES
 MAX_ACTIVE_PER_PEER = 2
+MOST_PATIENCE_S = 4.0
 
 
 def inline(data: bytes) -> bytes:
@@ -84,15 +85,24 @@ class Downloads(Generic[P]):
 
     def retry(self, now: float) -> None:
         """Ask again for what is overdue, ever more slowly so as not to choke a slow link with copies."""
-        for (peer, id), download in self._active.items():
-            if now - download.heard_at >= download.patience_s:
-                download.heard_at, download.patience_s = now, min(2 * download.patience_s, 4.0)
+        for (peer, id), download in list(self._active.items()):
+            if now - download.heard_at < download.patience_s:
+                continue
+            if download.patience_s == MOST_PATIENCE_S and any(self._has_turn(other) for other, _ in self._queued):
+                self.cancel(peer, id, now)  # its sender has gone quiet, and others are waiting for the memory
+                self.start(peer, id, download.size, now)
+            else:
+                download.heard_at, download.patience_s = now, min(2 * download.patience_s, MOST_PATIENCE_S)
                 self._send(peer, Fetch(id=id, offsets=sorted(download.asked)))
+
+    def _has_turn(self, peer: P) -> bool:
+        sizes = [download.size for (other, _), download in self._active.items() if other == peer]
+        return len(sizes) < MAX_ACTIVE_PER_PEER and sum(sizes) < limits.MAX_PAYLOAD_BYTES // 2
 
     def _admit(self, now: float) -> None:
         for (peer, id), download in list(self._queued.items()):
             fits = sum(active.size for active in self._active.values()) + download.size <= MAX_ACTIVE_BYTES
-            if fits and sum(other == peer for other, _ in self._active) < MAX_ACTIVE_PER_PEER:
+            if fits and self._has_turn(peer):
                 self._active[peer, id] = self._queued.pop((peer, id))
                 download.heard_at = now
                 self._ask(peer, id, download)

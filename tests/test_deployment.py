@@ -201,7 +201,8 @@ def test_the_broker_runs_for_a_user_who_is_not_root_and_says_how_to_install_mosq
         subprocess.run(["chown", "-R", "nobody", folder], check=True)
         # Python may be installed where only root can read it, so everything is imported before the user changes.
         as_nobody = (
-            "import os, encodings.idna, encodings.utf_8_sig, hushmatch.agents.site; from hushmatch.cli.main import main; import "
+            "import os, encodings.idna, encodings.utf_8_sig, hushmatch.agents.site; from "
+            "hushmatch.cli.main import main; import "
             "resource; os.setuid(65534); main()"
         )
         processes.start(sys.executable, "-c", as_nobody, "broker", site.folder, cwd=folder)

@@ -13,8 +13,9 @@ from hushmatch.agents import Device, Manager, Platform, Seller, Supplier, Task
 from hushmatch.conformance.stage import garbage
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import read_commit
-from hushmatch.protocol.messages import Commit, Goodbye
-from hushmatch.protocol.offloading import Done
+from hushmatch.protocol.messages import Ack, Commit, Goodbye
+from hushmatch.protocol.offloading import Assignment, Done, Tasks
+from hushmatch.protocol.transfer import Downloads
 from hushmatch.protocol.values import unpack
 
 
@@ -341,3 +342,96 @@ async def test_trading_keeps_its_pace_with_three_sellers_in_ten_asleep(site, int
     buying.cancel()
     assert platform.chain.round > 0.9 * now() / interval_s
     assert deliveries > 0.9 * 5 * platform.chain.round
+
+
+@virtual
+async def test_a_voter_that_answers_just_in_time_is_backed_off(site):
+    class Dawdler(Supplier):
+        def tell(self, message, payload_bytes=256):
+            delay_s = 0.9 if isinstance(message, Ack) else 0
+            self.loop.call_later(delay_s, lambda: (Supplier.tell(self, message), self.wake()))
+
+    await site.supplier({"echo": echo})
+    await site.start(Dawdler, "dawdler", {}, {"other": echo})
+    times = await timed_offloads(await site.device(daily_budget=float("inf")), 60)
+    assert sum(time > 0.5 for time in times) < 10 < 300 < len(times)
+
+
+@virtual
+async def test_a_supplier_that_wins_tasks_and_refuses_them_is_avoided(site):
+    class Refuser(Supplier):
+        refusing = False
+
+        def on_tasks(self, envelope, tasks):
+            if self.refusing:
+                self._jobs.drop(envelope.sender.name, tasks.ids)
+            super().on_tasks(envelope, tasks)
+
+    await site.supplier({"echo": echo}, "honest", servers=[{"name": "main", "price": 9}])
+    refuser, device = await site.start(Refuser, "refuser", {}, {"echo": echo}), await site.device()
+    for _ in range(40):
+        await asyncio.gather(*[device.offload("echo", b"") for _ in range(30)])
+        await asyncio.sleep(0.1)
+    refuser.refusing = True
+    assert (await device.offload("echo", b"", deadline_s=2)).supplier == "honest"
+    assert (await site.manager()).counters["complaints"] == 1
+
+
+@virtual
+async def test_a_task_listed_twice_is_not_run(site):
+    class Stutterer(Device):
+        def send(self, peer, message, payload_bytes=256):
+            if isinstance(message, Tasks):
+                message = message.model_copy(update={f: getattr(message, f) * 2 for f in ("ids", "sizes", "data")})
+            super().send(peer, message, payload_bytes)
+
+    supplier = await site.supplier({"echo": echo})
+    with pytest.raises(agents.DeadlineExceeded):
+        await (await site.start(Stutterer, "stutterer")).offload("echo", b"", deadline_s=2)
+    assert supplier.counters["tasks"] == 0 < supplier.counters["dropped_malformed"]
+
+
+@virtual
+async def test_a_manager_cannot_send_a_task_to_another_handler(site):
+    class Switcher(Manager):
+        def _select(self, lineup, free, wishes):
+            wishes = list(wishes)
+            self._learner("other")
+            twins = [(device, ask.model_copy(update={"kind": "other"}), scores) for device, ask, scores in wishes]
+            super()._select(lineup, free, twins + wishes)
+
+        def send(self, peer, message, payload_bytes=256):
+            if isinstance(message, Assignment):
+                message.entries, message.proofs = message.entries[1:], message.proofs[1:]
+            super().send(peer, message, payload_bytes)
+
+    await site.start(Switcher, "manager")
+    supplier = await site.supplier({"echo": echo, "other": echo})
+    with pytest.raises(agents.TaskLost):
+        await (await site.device()).offload("echo", b"", deadline_s=3)
+    assert supplier.counters["tasks"] == 0
+
+
+@virtual
+async def test_a_buyer_that_sends_no_receipts_does_not_shut_a_seller_to_others(site, monkeypatch):
+    class Ungrateful(agents.Buyer):
+        def _send_receipts(self):
+            self._receipts.clear()
+
+    monkeypatch.setattr("hushmatch.agents.seller.MAX_UNANSWERED", 8)
+    await site.platform(round_interval_s=1)
+    await site.seller({"noise": lambda task: b""})
+    await take((await site.start(Ungrateful, "ungrateful")).buy("noise"), 8)
+    await site.stop("ungrateful")
+    assert len(await asyncio.wait_for(take((await site.buyer()).buy("noise"), 20), 30)) == 20
+
+
+def test_senders_that_go_quiet_do_not_keep_others_from_being_fetched():
+    asked = []
+    downloads = Downloads(lambda peer, fetch: asked.append(peer))
+    for peer, id in [("a", 1), ("a", 2), ("b", 1), ("honest", 1)]:
+        downloads.start(peer, id, limits.MAX_PAYLOAD_BYTES, 0)
+    assert asked == ["a", "b"]
+    for second in range(1, 9):
+        downloads.retry(second)
+    assert "honest" in asked

@@ -147,3 +147,14 @@ def test_the_pessimal_baseline_is_stable_and_has_no_pessimal_regret():
     measured = measure(Trial([market_world(1, 20, 20)], "pessimal", 1, 10, 1))
     assert (measured.extras["delta_stability"], measured.mean("pessimal regret")) == (1, 0)
     assert measured.mean("optimal regret") > 0.05
+
+
+def test_dps_cb_shows_its_indices_once_under_each_draw_of_noise():
+    policy = dps_cb.DpsCb(TradeSetting(1.0, np.random.default_rng(0), Noise()))
+    policy.grow(1, 2)
+    policy.round = 5
+    assert policy.indices() is not None
+    policy.learn(0, 0, 1, 0.731)
+    assert policy.indices() is None
+    policy.round += 1
+    assert policy.indices() is not None

@@ -197,6 +197,6 @@ async def test_sellers_replaying_the_weather_data_beat_random_matching(site, sha
         await site.seller(
             dict.fromkeys(tasks, lambda task, name=name: str(rng.choice(rows[task.name, name])).encode()), name
         )
-    deliveries = await take((await site.buyer()).buy(*tasks, score=float), 1600)
+    deliveries = await take((await site.buyer()).buy(*tasks, score=float), 4000)
     at_random = sum(sum(scores) / len(scores) for scores in rows.values()) / len(rows)
-    assert sum(float(delivery.data) for delivery in deliveries[800:]) / 800 > at_random + 0.1
+    assert sum(float(delivery.data) for delivery in deliveries[2000:]) / 2000 > at_random + 0.1
