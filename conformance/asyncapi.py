@@ -9,7 +9,9 @@ from hushmatch.protocol.messages import Call, Commit, Message, Proposal
 from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.values import Model
 
-MESSAGES: dict[str, type[Message]] = vars(envelope)["REGISTRY"]
+MESSAGES: dict[str, type[Message]] = dict(
+    sorted(vars(envelope)["REGISTRY"].items(), key=lambda item: item[1].__module__)
+)
 RECORDS: tuple[type[Model], ...] = (
     offloading.OffloadRoster,
     offloading.OffloadBody,

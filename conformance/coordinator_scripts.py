@@ -168,6 +168,7 @@ class CoordinatorScript:
             self.ack(voters[-1], proposal)
             commit = await self.commit(mark, proposal)
         await self.committed(mark, commit)
+        await asyncio.sleep(2)  # the voter that answered late may have been backed off
         mark = stage.mark()
         self.stir()
         with stage.checking("RND-9"):

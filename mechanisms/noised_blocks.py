@@ -11,9 +11,10 @@ MAX_BLOCK = 48  # so that a change in a long-matched seller shows within about a
 SURPRISE = 3.5  # a block this many deviations from the pair's past means that the seller has changed
 DRIFT = 5e-8  # the variance by which a quality may wander in a round
 REFRESH_ROUNDS = 50
+SLACK = 1.0  # noise scales; a total further outside its range than this says no more, so it is clipped
 
 OPTIMISM = 1.05  # deviations added to the mean; it grows slowly once a market has lasted
-OPTIMISM_GROWTH, OPTIMISM_GROWS_AFTER = 0.1, 700
+OPTIMISM_GROWTH, ROUNDS_PER_SELLER = 0.1, 14  # with few sellers a second look is cheap, and comes sooner
 FINISH_BLOCK = 0.5  # more deviations for a pair with an open block, whose scores teach nothing until it is full
 GOOD_ENOUGH = 0.88  # no quality passes 1, so hope beyond this counts for a fifth
 
@@ -55,6 +56,7 @@ class NoisedBlocks(TradePolicy):
     def learn(self, task: int, seller: int, count: int, total: float) -> None:
         precision, mean, scores, when = self.memory[:, task, seller].tolist()
         precision /= 1 + precision * DRIFT * (self.round - when)
+        total = min(count + SLACK / self.setting.epsilon, max(-SLACK / self.setting.epsilon, total))
         seen, variance = total / count, 0.25 / count + 2 / (self.setting.epsilon * count) ** 2
         if precision and count >= 8 and (seen - mean) ** 2 > SURPRISE**2 * (variance + 1 / precision):
             precision = scores = 0
@@ -67,7 +69,8 @@ class NoisedBlocks(TradePolicy):
             return None
         self._ranked_at = self.round
         means, variances = self._pool()
-        optimism = OPTIMISM * (1 + OPTIMISM_GROWTH * math.log1p((self.round / OPTIMISM_GROWS_AFTER) ** 2))
+        age = self.round / (ROUNDS_PER_SELLER * means.shape[1])
+        optimism = OPTIMISM * (1 + OPTIMISM_GROWTH * math.log1p(age**2))
         hopes = means + (optimism + self._open) * np.sqrt(variances)
         indices: Array = hopes - 0.8 * np.maximum(hopes - np.maximum(means, GOOD_ENOUGH), 0)
         return indices

@@ -1,5 +1,6 @@
 """Floors on what the default policies learn. `make bench CASES=learning` measures it properly."""
 
+import random
 from dataclasses import replace
 
 import msgpack
@@ -9,10 +10,11 @@ import pytest
 from hushmatch.lab.generate import market_world, offload_world
 from hushmatch.lab.load import load_world
 from hushmatch.lab.measure import Trial, measure, share
+from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, OffloadSetting
 from hushmatch.mechanisms.published_channel import PublishedChannel
-from hushmatch.mechanisms.trade_policy import TradeSetting
+from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
 
 
 def runs(stages, epsilon, rounds):
@@ -97,3 +99,17 @@ def test_real_latencies_and_the_google_trace_are_learned_from(shared):
     trace = load_world(shared / "data/google-cluster-2011")
     assert len(trace.servers) == 6 and 0.5 < trace.density @ trace.means[:, :, 1].mean(axis=1) < 0.9
     assert share(runs([[trace]], 2, 100_000)) > 0.7
+
+
+def test_one_unlucky_block_does_not_shut_the_best_seller_out():
+    for seed in range(200):
+        rng = random.Random(seed)
+        policy = NoisedBlocks(TradeSetting(1.0, np.random.default_rng(seed), Noise(rng)))
+        (ranker := Ranker(policy)).fit(1, 3)
+        policy.learn(0, 2, 2, -6.0)
+        chosen = []
+        for policy.round in range(1, 301):
+            ranker.refresh()
+            chosen.append(seller := ranker.rankings(np.arange(1), np.arange(3))[0][0])
+            ranker.add(0, seller, quantise(rng.random() < (0.1, 0.4, 0.9)[seller]))
+        assert 2 in chosen
