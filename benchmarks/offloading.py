@@ -16,7 +16,7 @@ from hushmatch.agents import Device, Supplier
 from hushmatch.agents.config_file import load_config
 from hushmatch.agents.inquiry import inquirer
 from hushmatch.agents.site import Site
-from hushmatch.lab.sizing import Bench, echo, median_ms, one_offload, throughput, together
+from hushmatch.lab.sizing import Bench, median_ms, one_offload, throughput, together
 from hushmatch.protocol.limits import CHUNK_BYTES
 from hushmatch.protocol.transfer import WINDOW_CHUNKS
 
@@ -46,11 +46,10 @@ def against_mango() -> None:
 
 
 def fleet() -> None:
-    """The manager has a process of its own, so that its CPU time can be read."""
+    """The devices, the suppliers and the manager have a process each, so that the manager's CPU time can be read."""
 
     async def measure(site: Site, manager: psutil.Process, count: int) -> tuple[float, float]:
         bench = Bench(site)
-        suppliers = [Supplier(path, {"echo": echo}) for path in bench.enroll("supplier", 3)]
         devices = [Device(path) for path in bench.enroll("device", count, daily_budget=math.inf)]
 
         async def reading() -> list[float]:
@@ -59,7 +58,7 @@ def fleet() -> None:
             traffic = status["counters"]["bytes_in"] + status["counters"]["bytes_out"]
             return [sum(manager.cpu_times()[:2]), traffic, sum(device.counters["offloads"] for device in devices)]
 
-        async with together([*suppliers, *devices]), inquirer(load_config(site.path("operator"))) as operator:
+        async with together(devices), inquirer(load_config(site.path("operator"))) as operator:
             await throughput(list(map(one_offload, devices)), 3)
             before = await reading()
             rate = await throughput(list(map(one_offload, devices)), 15)  # any offload that fails ends the run
@@ -75,7 +74,11 @@ def fleet() -> None:
 
     costs = []
     for count in (100, 1000):
-        with new_site() as site, running(site.path("manager")) as manager:
+        with (
+            new_site() as site,
+            running(site.path("manager")) as manager,
+            running(*Bench(site).enroll("supplier", 3, handlers={"echo": "hushmatch.lab.sizing:echo"})),
+        ):
             costs.append(asyncio.run(measure(site, psutil.Process(manager.pid), count)))
     print(f"1,000 against 100: {costs[1][0] / costs[0][0]:.2f}x the CPU, {costs[1][1] / costs[0][1]:.2f}x the bytes")
 

@@ -65,6 +65,8 @@ class Figure:
                 axes.fill_between(
                     line.x, line.y - line.margin, line.y + line.margin, color=colour, alpha=0.15, linewidth=0
                 )
+            if all(line.y.min() >= 0 for line in panel.lines):
+                axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
             axes.set_xscale("log" if panel.log_x else "linear")
             axes.grid(alpha=0.25)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
