@@ -25,7 +25,8 @@ from hushmatch.mechanisms.grid import ContextError
 from hushmatch.protocol.errors import ForkDetected, HushmatchError
 
 if TYPE_CHECKING:
-    from hushmatch.agents.buyer import Buyer, Delivery
+    from hushmatch.agents.buyer import Buyer
+    from hushmatch.agents.delivery import Delivery
     from hushmatch.agents.device import Device, Result
     from hushmatch.agents.manager import Manager
     from hushmatch.agents.platform import Platform
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 # Each role is imported when it is first named, so that a device never loads the manager's numpy.
 _HOMES = {name: name.lower() for name in ("Buyer", "Device", "Manager", "Platform", "Seller", "Supplier", "Task")}
-_HOMES |= {"Delivery": "buyer", "Result": "device"}
+_HOMES |= {"Delivery": "delivery", "Result": "device"}
 
 __all__ = [
     "BrokerUnreachable",

@@ -126,11 +126,10 @@ def _meaning(role: str, totals: Totals, each: float) -> str:
         return "almost always" if chance > 99.9 else f"at most {chance:.1f}% of the time"
 
     if role == "device":
+        together = f" If it had the same context at all {totals.releases:,} of its releases, then {guess(each)}."
         return (
             "Take any two contexts that were equally likely. From one release, an observer can tell "
-            "which this device had "
-            f"{guess(totals.each)}. If it had the same context at all {totals.releases:,} of its "
-            f"releases, then {guess(each)}."
+            f"which this device had {guess(totals.each)}.{together if totals.releases > 1 else ''}"
         )
     secret = "outcome" if role == "supplier" else "score"
     reuse = (

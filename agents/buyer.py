@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ import numpy as np
 from hushmatch.agents import user_code
 from hushmatch.agents.config import BuyerConfig
 from hushmatch.agents.config_file import ConfigSource
+from hushmatch.agents.delivery import Delivery
 from hushmatch.agents.host import Host
 from hushmatch.agents.ledger import ROUNDS_PER_HISTORY
-from hushmatch.agents.purchases import SLOW_S, WINDOW_ROUNDS, Bench, Key, Match, Purchase, Stream
+from hushmatch.agents.purchases import SLOW_S, UNMATCHED_S, WINDOW_ROUNDS, Bench, Key, Match, Purchase, Stream
 from hushmatch.agents.ranking import Ranking
 from hushmatch.agents.store import Urgency
 from hushmatch.agents.task import Task
@@ -34,33 +34,6 @@ Share = list[tuple[Listing, str]]
 
 TICK_S = 0.25
 AFTER_OUTAGE_S = 10.0  # sellers get this long to resend before a delivery counts as missing
-
-
-@dataclass(slots=True, eq=False)
-class Delivery:
-    data: bytes = field(repr=False)
-    seller: str
-    task: Task
-    round: int
-    price: float
-    _buyer: "Buyer" = field(repr=False)
-    _key: Key = field(repr=False)
-    _rated: bool = field(repr=False)
-
-    @property
-    def id(self) -> str:
-        """Unique among its task's deliveries, and fit for a file name."""
-        history = self._key[0] // ROUNDS_PER_HISTORY
-        return f"{self.round:09}-{self.seller}" + (f".{history}" if history else "")
-
-    async def rate(self, score: float) -> None:
-        """Say how good the data was, from 0 to 1. A delivery is rated once; one that never is teaches nothing."""
-        self._buyer.check_running()
-        if self._rated:
-            raise ValueError("this delivery has already been rated")
-        self._rated = True
-        self._buyer.take_score(self._key, quantise(score))
-        await self._buyer.stored()
 
 
 class Buyer(Voter[BuyerConfig, Demand, Share]):
@@ -176,7 +149,9 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         for purchase, task in zip(purchases, tasks, strict=True):
             if purchase.stream:  # the later call takes the task over
                 purchase.stream.changed.set()
-            purchase.task, purchase.stream = task, stream
+            purchase.task, purchase.stream, purchase.unmatched_since = task, stream, self.loop.time()
+            if purchase.is_over():
+                self.warn(f"spent {task.name}", "has spent the max_spend of %r, which covers its whole life", task.name)
             purchase.due_s = min(purchase.due_s, self.ledger.clock.now_s() + task.every_s)
         self._tasks_changed = True
         self.wake()
@@ -302,7 +277,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
             )
             self._matches[key] = Match(*fields, self.now)
             self.store.put("matches", key, fields, Urgency.WRITTEN)
-            purchase.awaited += 1
+            purchase.awaited, purchase.unmatched_since = purchase.awaited + 1, math.inf
             purchase.spent += listing.price
             if purchase.task and (every_s := purchase.task.every_s) and purchase.due_s <= clock_s:
                 purchase.due_s = every_s + (purchase.due_s if 0 < clock_s - purchase.due_s < every_s / 2 else clock_s)
@@ -383,6 +358,10 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         self._rank()
         super().tick()
         clock_s = self.ledger.clock.now_s()
+        for p in self._purchases.values():
+            if self.now - p.unmatched_since > UNMATCHED_S and p.task and p.allowed(clock_s):
+                p.unmatched_since = math.inf
+                self.warn(f"unmatched {p.task.name}", "is still waiting for a seller of %r at its price", p.task.name)
         due_s = min((p.due_s for p in self._purchases.values() if p.stream and p.due_s > clock_s), default=math.inf)
         self.tick_in(min(TICK_S if self._matches else math.inf, due_s - clock_s + 1e-4))
 

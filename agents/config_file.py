@@ -26,6 +26,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path}: a config may hold at most {MAX_BYTES >> 20} MiB")
         return _parse_toml(path.read_text("utf-8-sig"), path)
+    except IsADirectoryError:
+        raise ConfigError(f"{path} is a folder; give one agent's config, such as {path}/agents/NAME.toml") from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from hushmatch.agents import user_code
 from hushmatch.agents.config import AgentConfig
+from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.inquiry import Inquirer
 from hushmatch.broker import certificates
 from hushmatch.broker.inbox import Inbox, attach
@@ -46,6 +48,12 @@ async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
     )
     if config.source and config.source.stat().st_mode & 0o077:
         yield Finding("config", "warning", "other users can read its keys", f"chmod 600 {config.source}")
+    try:
+        for section in ("handlers", "collectors"):
+            for holder in (config, *getattr(config, "servers", ())):
+                user_code.gather(config, section, getattr(holder, section, {}), None)
+    except ConfigError as error:
+        yield Finding("code", "failed", str(error), "install it on this machine, or correct the config")
     yield _clock(settings)
     reachable = []
     for url, address in zip(settings.urls, settings.addresses, strict=True):

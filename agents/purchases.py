@@ -12,6 +12,7 @@ Key = tuple[int, str, str]
 
 WINDOW_ROUNDS = 8  # how far buying may run ahead of deliveries and of the program that takes them
 SLOW_S = 2.0  # a match older than this no longer holds its task up
+UNMATCHED_S = 5.0  # then the log says so
 MAX_BENCH_S = 3600.0
 
 
@@ -42,6 +43,7 @@ class Purchase:
     task: Task | None = None
     stream: Stream | None = None
     awaited: int = 0
+    unmatched_since: float = math.inf  # from the call of `buy` until the first match
     slow: Counter[str] = field(default_factory=Counter)  # by seller, how many of those are slow
     stored: deque[tuple[int, Key]] = field(default_factory=deque)  # in order of arrival
 

@@ -67,6 +67,8 @@ class Site:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         path = self.folder / "site.toml"
+        if self.folder.is_file():
+            raise ConfigError(f"{self.folder} is a file; give the site's folder, which holds site.toml")
         if not path.exists():
             raise ConfigError(f"{self.folder} is not a site: it has no site.toml; make one with `hushmatch init`")
         self.config = check(SiteConfig, read_toml(path), path)
@@ -83,11 +85,12 @@ class Site:
                 f"{folder} already exists and is not empty; choose another folder, so that no key is lost"
             )
         fields = {"format": 1, **fields, "broker": {"prefix": f"hushmatch/{Signer(seed).public[:4].hex()}", **broker}}
-        config = check(SiteConfig, fields, folder / "site.toml")
+        config = check(SiteConfig, fields, Path("the new site"))
         if not config.own_broker and len({address.tls for address in config.broker.addresses}) > 1:
             raise ConfigError("a site's broker is either encrypted at every address or at none")
         if not 0 <= round_interval_s <= 86400:
             raise ConfigError("the round interval must be from 0 to 86400 seconds")
+        write_private(folder / ".gitignore", "# This folder holds private keys.\n*\n")
         write_private(folder / "authority" / "site.key", seed)
         write_private(folder / "register.json", Register().model_dump_json())
         write_private(folder / "site.toml", tomli_w.dumps(fields))

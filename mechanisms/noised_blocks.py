@@ -18,13 +18,20 @@ OPTIMISM_GROWTH, ROUNDS_PER_SELLER = 0.1, 14  # with few sellers a second look i
 FINISH_BLOCK = 0.5  # more deviations for a pair with an open block, whose scores teach nothing until it is full
 GOOD_ENOUGH = 0.88  # no quality passes 1, so hope beyond this counts for a fifth
 
-SELLER_VARIANCE, PAIR_VARIANCE = (
-    0.02,
-    0.2,
-)  # wider than qualities can really vary, so that a good first block is believed
+SELLER_VARIANCE = 0.02
+PAIR_VARIANCE = 0.2  # wider than qualities can really vary, so that a good first block is believed
 
 # What `memory` holds for each pair: its blocks as one Gaussian observation, how many scores they held, and when.
 PRECISION, MEAN, SCORES, WHEN = range(4)
+
+
+def _read_block(count: int, total: float, epsilon: float) -> tuple[float, float]:
+    """A block as a mean and its variance. Clipping tames the Laplace tails, and `slope` undoes what it shrinks."""
+    reach = SLACK + epsilon * count / 2  # from the middle of the range, in noise scales
+    offset = min(reach, max(-reach, epsilon * (total - count / 2)))
+    slope = 1 - math.exp(-reach)
+    noise_variance, scale = 2 * (1 - (1 + reach) * math.exp(-reach)), slope * epsilon * count
+    return 0.5 + offset / scale, 0.25 / count + noise_variance / scale**2
 
 
 class NoisedBlocks(TradePolicy):
@@ -56,8 +63,7 @@ class NoisedBlocks(TradePolicy):
     def learn(self, task: int, seller: int, count: int, total: float) -> None:
         precision, mean, scores, when = self.memory[:, task, seller].tolist()
         precision /= 1 + precision * DRIFT * (self.round - when)
-        total = min(count + SLACK / self.setting.epsilon, max(-SLACK / self.setting.epsilon, total))
-        seen, variance = total / count, 0.25 / count + 2 / (self.setting.epsilon * count) ** 2
+        seen, variance = _read_block(count, total, self.setting.epsilon)
         if precision and count >= 8 and (seen - mean) ** 2 > SURPRISE**2 * (variance + 1 / precision):
             precision = scores = 0
         mean = (precision * mean + seen / variance) / (precision + 1 / variance)

@@ -1,4 +1,6 @@
+import contextlib
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -7,6 +9,7 @@ from rig import ROOT, cli
 from hushmatch.agents import ConfigError, Device, Supplier
 from hushmatch.agents.config import CONFIGS
 from hushmatch.agents.config_file import load_config
+from hushmatch.agents.doctor import examine
 from hushmatch.agents.site import Site
 from hushmatch.agents.standalone import Standalone
 
@@ -131,3 +134,19 @@ def test_init_and_enroll_never_overwrite_keys_or_go_plain_by_accident(tmp_path):
     assert "a seller has no epsilon" in cli("enroll", site, "seller", "s", "--epsilon", 1, ok=False).err
     assert load_config(site / "agents/pi.toml") == config
     assert [path for path in site.rglob("*") if path.is_file() and path.stat().st_mode & 0o077] == []
+
+
+def test_a_site_keeps_its_keys_out_of_git_and_is_not_taken_for_a_config(tmp_path):
+    cli("init", site := tmp_path / "site", "--broker", "mqtt://127.0.0.1:1")
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""
+    assert b"agents/NAME.toml" in cli("budget", site, ok=False).stderr
+    assert b"the site's folder" in cli("status", site / "agents/manager.toml", ok=False).stderr
+
+
+async def test_doctor_finds_a_missing_program(tmp_path):
+    site = Site.create(tmp_path / "site", {"urls": ["mqtt://127.0.0.1:1"]})
+    [path] = site.enroll("supplier", ["acme"], {"handlers": {"checksum": ["sha265sum"]}})
+    async with contextlib.aclosing(examine(load_config(path))) as findings:
+        _, finding = await anext(findings), await anext(findings)
+    assert finding.verdict == "failed" and "sha265sum" in finding.detail

@@ -137,3 +137,14 @@ async def test_open_blocks_are_released_at_an_epsilon_lowered_since(site):
         await asyncio.gather(*[device.offload("echo", b"") for _ in range(60)])
         await asyncio.sleep(0.5)
     assert set(supplier.store.query("SELECT epsilon_milli FROM releases")) == {(100,)}
+
+
+@virtual
+async def test_the_log_says_why_nothing_is_bought(site, caplog):
+    await site.seller({"noise": reading})
+    buyer, task = await site.buyer(), Task("noise", price=1, max_spend=1)
+    assert len([delivery async for delivery in buyer.buy(task)]) == 1
+    assert [delivery async for delivery in buyer.buy(task)] == []
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(buyer.buy("nosie")), 7)
+    assert "max_spend of 'noise'" in caplog.text and "a seller of 'nosie'" in caplog.text
