@@ -46,7 +46,7 @@ class Bench:
         agents = [Supplier(path, {"echo": echo}) for path in self.enroll("supplier", 3)]
         fleet = [Device(path) for path in self.enroll("device", devices, daily_budget=math.inf)]
         async with together([Manager(self.site.path("manager", self.zone)), *agents, *fleet]):
-            await asyncio.gather(*(device.offload("echo", TASK, (0.5, 0.5)) for device in fleet))
+            await asyncio.gather(*(one_offload(device)() for device in fleet))
             yield fleet
 
     async def trading(self, tasks: int, sellers: int, seconds: float) -> dict[str, float]:
@@ -102,7 +102,8 @@ async def median_ms(offload: Callable[[], Any], seconds: float) -> float:
 
 
 def one_offload(device: Device) -> Callable[[], Any]:
-    return lambda: device.offload("echo", TASK, (random.random(), random.random()))
+    axes = device.config.grid().axes
+    return lambda: device.offload("echo", TASK, [random.uniform(axis.low, axis.high) for axis in axes])
 
 
 async def size_up(
