@@ -120,7 +120,7 @@ class Store:
 
     def query(self, sql: str, *values: object) -> Iterator[Any]:
         try:
-            yield from self._database.execute(sql, values)
+            yield from iter(self._database.execute(sql, values).fetchone, None)
         except sqlite3.Error as error:
             raise _damaged(self.path, error) from None
 
