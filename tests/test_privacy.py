@@ -138,7 +138,7 @@ def test_2_accepting_declining_and_retrying():
 
 @both(time_every_trip)
 def test_2_a_lone_device_with_many_requests():
-    return privacy_audit.run_experiment("lone device", 0.7).holds
+    return privacy_audit.run_experiment("lone device", 2).holds
 
 
 # 3 and 9. One secret is noised once, no charge is lost, and the wire agrees with the ledgers.
