@@ -141,8 +141,8 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
             raise ValueError("buy needs at least one task, and no two with the same name and params")
         if len(ids | {id for id, p in self._purchases.items() if p.stream}) > limits.MAX_TASKS:
             raise ValueError(f"a buyer has at most {limits.MAX_TASKS} tasks at a time")
-        if sum(len(pack(task.listing)) for task in tasks) > limits.MAX_MESSAGE_BYTES // 4:
-            raise ValueError(f"tasks and their params may fill {limits.MAX_MESSAGE_BYTES // 4:,} bytes in all")
+        if sum(len(pack(task.listing)) for task in tasks) > limits.MAX_LISTED_BYTES:
+            raise ValueError(f"tasks and their params may fill {limits.MAX_LISTED_BYTES:,} bytes in all")
         self._let_go([key for key, holder in self._in_hand.items() if holder.ended])
         self._newest = stream
         purchases = [self._purchases[task.listing.id] for task in tasks]
@@ -170,7 +170,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         # Nothing may be awaited between here and the yield: a caller cancelled in between would never see it.
         purchase.stored.popleft()
         if score:
-            self.ranking.score(key[1], key[2], quantise(value))
+            self.take_score(key, quantise(value))
         self.store.delete("stored", key)
         self.store.put("in hand", key, (task.name, dict(task.params), task.listing.price, score is not None))
         self.commit_or_fail()
@@ -271,10 +271,8 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
             purchase = self._purchases[listing.id]
             if not purchase.affordable(listing.price):  # a commit that came very late
                 continue
-            key, fields = (
-                (self.lifelong(header.round), listing.id, seller),
-                (listing.name, listing.price, listing.deliver_ms / 1000),
-            )
+            key = self.lifelong(header.round), listing.id, seller
+            fields = listing.name, listing.price, listing.deliver_ms / 1000
             self._matches[key] = Match(*fields, self.now)
             self.store.put("matches", key, fields, Urgency.WRITTEN)
             purchase.awaited, purchase.unmatched_since = purchase.awaited + 1, math.inf
@@ -296,9 +294,8 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         if key not in self._matches:
             query = "SELECT 1 FROM receipts WHERE round = ? AND item = ? AND party = ?"
             receipt = self._receipts[seller]
-            (
-                receipt.stored if key in self._just_stored or any(self.store.query(query, *key)) else receipt.refused
-            ).append(deliver.id)
+            stored = key in self._just_stored or any(self.store.query(query, *key))
+            (receipt.stored if stored else receipt.refused).append(deliver.id)
         elif deliver.failed:
             self._miss(key)
             self._receipts[seller].refused.append(deliver.id)
@@ -330,7 +327,7 @@ class Buyer(Voter[BuyerConfig, Demand, Share]):
         match, purchase = self._close_match(key)
         purchase.spent -= match.price
         self.store.put("purchases", key[1], (purchase.spent, purchase.due_s))
-        self.ranking.score(key[1], key[2], quantise(0))
+        self.take_score(key, quantise(0))
         self.counters["missing_deliveries"] += 1
 
     def _close_match(self, key: Key) -> tuple[Match, Purchase]:

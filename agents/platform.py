@@ -55,7 +55,7 @@ class Platform(Coordinator[PlatformConfig, Matched]):
                 if isinstance(other.standing, Demand) and not other.is_up(self.now):
                     other.standing = None  # it is asked to send this again when it is next heard
             others = [s.standing for s in self.voters.values() if isinstance(s.standing, Demand) and s is not seat]
-            if sum(len(pack(d.tasks)) for d in (*others, demand)) > limits.MAX_MESSAGE_BYTES // 4:
+            if sum(len(pack(d.tasks)) for d in (*others, demand)) > limits.MAX_LISTED_BYTES:
                 self.send(seat.peer, Notice(code="full", session=seat.session))
                 raise Violation("oversized", "the zone's tasks no longer fit in one record")
             for listing in demand.tasks:

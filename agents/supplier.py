@@ -80,9 +80,9 @@ class Supplier(Voter[SupplierConfig, Offer, Share]):
             for server in self.config.servers
         }
         self._jobs = Jobs(self, servers, self._started, self._finished)
-        self._reporter = Reporter(self.store, self.ledger, self.noise, self.host, to_milli(self.config.epsilon))
-        self._bidder: Bidder | None = None
         self._epsilon_milli = to_milli(self.config.epsilon)
+        self._reporter = Reporter(self.store, self.ledger, self.noise, self.host, self._epsilon_milli)
+        self._bidder: Bidder | None = None
         self._roster: tuple[bytes, Fleet, dict[str, int]] | None = None
         self._reported_at = self._swept_at = -math.inf
 

@@ -2,6 +2,7 @@
 
 VERSION = 1  # the protocol version that this release speaks
 MAX_MESSAGE_BYTES = 8 * 2**20  # one MQTT payload
+MAX_LISTED_BYTES = MAX_MESSAGE_BYTES // 4  # the tasks of all buyers in a zone, encoded, so that a record holds them
 CHUNK_BYTES = 256 * 2**10  # one piece of a task, result or datum; up to this size it travels inline
 MAX_PAYLOAD_BYTES = 128 * 2**20  # one task, result or datum
 MAX_PARAMS_BYTES = 4096  # a trading task's parameters, as JSON
