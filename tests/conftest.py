@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from rig import Processes
+from rig import Processes, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -15,7 +15,7 @@ def shared():
     """Other people's papers, data and worlds, which stand beside the project."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared is absent")
+        unavailable("../shared is absent")
     return folder
 
 

@@ -6,6 +6,7 @@ import functools
 import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -58,17 +59,21 @@ async def take(deliveries, count):
         return [await anext(deliveries) for _ in range(count)]
 
 
+def unavailable(reason):
+    """Skip the test. CI installs all that tests need, so there it fails instead."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def need(program):
-    """CI installs every program, and may skip nothing."""
     found = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        unavailable(f"{program} is not installed")
     return found
 
 
 def need_root():
     if os.geteuid():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs root")
+        unavailable("this test needs root")
 
 
 def wait_until(holds, seconds=20, what="the condition"):
@@ -113,6 +118,16 @@ class Processes(contextlib.AbstractContextManager):
 
     def hushmatch(self, *arguments):
         return self.start(*HUSHMATCH, *arguments)
+
+    def shell(self, commands):
+        """Run commands from the docs, with free ports on loopback in place of the addresses that they name."""
+        ports = {}
+        commands = re.sub(
+            r"\b(8883|1883|[89]750)\b", lambda port: str(ports.setdefault(port[0], free_port())), commands
+        )
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        script = commands.replace("hub.example.org", "127.0.0.1")
+        return self.start("bash", "-euxo", "pipefail", "-c", script, env=os.environ | {"PATH": path})
 
     def site(self, *options, scheme="mqtt", interval=0.02, name="site"):
         """A new site whose Mosquitto is running."""

@@ -230,17 +230,4 @@ def test_the_commands_in_the_docs_work(processes, page):
     """Runs each `sh` block that is not marked otherwise, in one shell, with a broker on loopback."""
     need("mosquitto")
     blocks = re.findall(r"(?s)(?<!<!-- not run -->\n)```sh\n(.*?)```", (ROOT / page).read_text())
-    ports = {}
-    script = re.sub(
-        r"\b(8883|1883|8750)\b", lambda found: str(ports.setdefault(found[0], free_port())), "\n".join(blocks)
-    )
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    shell = processes.start(
-        "bash",
-        "-euxo",
-        "pipefail",
-        "-c",
-        script.replace("hub.example.org", "127.0.0.1"),
-        env=os.environ | {"PATH": path},
-    )
-    assert shell.wait(120) == 0 and len(blocks) >= 1
+    assert blocks and processes.shell("\n".join(blocks)).wait(120) == 0
