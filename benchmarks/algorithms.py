@@ -6,8 +6,8 @@ import sys
 import numpy as np
 from harness import best_s
 
-from hushmatch.lab.generate import offload_world
-from hushmatch.lab.measure import Trial, measure
+from hushmatch.lab.simulation.measure import Trial, measure
+from hushmatch.lab.worlds.generate import offload_world
 from hushmatch.mechanisms import stable_match
 
 

@@ -13,13 +13,13 @@ import joblib
 import numpy as np
 
 from hushmatch.agents import Device, HandlerError
-from hushmatch.lab.generate import market_world, offload_world
-from hushmatch.lab.load import load_world
-from hushmatch.lab.measure import Measures, Trial, share
-from hushmatch.lab.sweep import sweep
+from hushmatch.lab.simulation.measure import Measures, Trial, share
+from hushmatch.lab.simulation.sweep import sweep
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.virtual_time import run_virtual
-from hushmatch.lab.worlds import World
+from hushmatch.lab.testbed.virtual_time import run_virtual
+from hushmatch.lab.worlds.generate import market_world, offload_world
+from hushmatch.lab.worlds.load import load_world
+from hushmatch.lab.worlds.world import World
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/worlds"
 MARKETS = [(4, 53), (8, 40), (20, 30), (30, 30), (50, 50)]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from hushmatch.cli import agent_commands, check_commands, demo_command, lab_commands, site_commands, watch_commands
+from hushmatch.cli.commands import agent, check, demo, lab, site, watch
 from hushmatch.protocol.errors import HushmatchError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # a pretty traceback prints local variables, which may be raw values
 )
-for commands in (demo_command, site_commands, agent_commands, watch_commands, lab_commands, check_commands):
+for commands in (demo, site, agent, watch, lab, check):
     app.add_typer(commands.app)
 
 

@@ -12,7 +12,7 @@ from hushmatch.agents.config_file import load_config
 from hushmatch.agents.site import Site
 from hushmatch.broker.inbox import Inbox
 from hushmatch.conformance.report import Failed, Report
-from hushmatch.lab.wiretap import brief
+from hushmatch.lab.testbed.wiretap import brief
 from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Credential, Keys, Signer

@@ -20,7 +20,7 @@ import pytest
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.lab.testbed.virtual_time import run_virtual
 
 ROOT = Path(__file__).resolve().parents[1]
 HUSHMATCH = [sys.executable, "-m", "hushmatch.cli"]

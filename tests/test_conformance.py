@@ -17,8 +17,8 @@ from hushmatch.broker.memory import MemoryBroker
 from hushmatch.conformance.agent_kit import SCRIPTS, examine
 from hushmatch.conformance.broker_kit import check_broker
 from hushmatch.conformance.requirements import REQUIREMENTS
-from hushmatch.lab.machines import Machine
-from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.lab.testbed.machines import Machine
+from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms.labels import Channel
 from hushmatch.protocol import messages, offloading, trading
 from hushmatch.protocol.envelope import Peer, split

@@ -7,7 +7,7 @@ from hushmatch.agents import buyer, jobs, seller
 from hushmatch.agents.actor import Actor
 from hushmatch.agents.labeller import Labeller
 from hushmatch.agents.store import Store, Urgency
-from hushmatch.lab.faults import run_seed
+from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
 from hushmatch.protocol.rounds import Chain
 

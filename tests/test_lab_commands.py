@@ -7,7 +7,7 @@ import pytest
 from distributed import LocalCluster
 from rig import HERE, ROOT, cli, cli_json, echo, take, virtual
 
-from hushmatch.lab.generate import market_world, offload_world
+from hushmatch.lab.worlds.generate import market_world, offload_world
 
 EXAMPLES = ROOT / "examples"
 

@@ -7,9 +7,9 @@ import msgpack
 import numpy as np
 import pytest
 
-from hushmatch.lab.generate import market_world, offload_world
-from hushmatch.lab.load import load_world
-from hushmatch.lab.measure import Trial, measure, share
+from hushmatch.lab.simulation.measure import Trial, measure, share
+from hushmatch.lab.worlds.generate import market_world, offload_world
+from hushmatch.lab.worlds.load import load_world
 from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, OffloadSetting

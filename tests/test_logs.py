@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from hushmatch.lab.load import load_world
-from hushmatch.lab.worlds import WorldError
+from hushmatch.lab.worlds.load import load_world
+from hushmatch.lab.worlds.world import WorldError
 
 MARKET = "task,seller,quality\nair,Zoë,0.5\nair,bob,1\nnoise,bob,0.25\nair,Zoë,1\n"
 OFFLOAD = "x1,x2,supplier,server,reliability\n0.1,0.1,v,a,1\n0.9,0.9,v,a,0\n0.2,0.2,w,b,0.5\n"

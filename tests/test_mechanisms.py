@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import linprog
 
-from hushmatch.lab.generate import offload_world
-from hushmatch.lab.seeded_noise import SeededNoise
+from hushmatch.lab.simulation.seeded_noise import SeededNoise
+from hushmatch.lab.worlds.generate import offload_world
 from hushmatch.mechanisms.budget import DAY_S, Budget
 from hushmatch.mechanisms.channel_design import best_floors
 from hushmatch.mechanisms.grid import Axis, ContextError, Grid

@@ -9,7 +9,7 @@ import pytest
 from rig import HERE, INF, echo, now, virtual
 
 from hushmatch import agents
-from hushmatch.lab.load import load_world
+from hushmatch.lab.worlds.load import load_world
 from hushmatch.protocol import limits
 from hushmatch.protocol.offloading import Report, Requests
 

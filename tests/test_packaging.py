@@ -27,7 +27,7 @@ def checkout(tmp_path):
 def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, checkout, source):
     target = f"git+{checkout.as_uri()}"
     if source == "wheel":
-        sources = {f"hushmatch/{p.relative_to(checkout)}" for name in PACKAGES for p in (checkout / name).iterdir()}
+        sources = {f"hushmatch/{p.relative_to(checkout)}" for name in PACKAGES for p in (checkout / name).rglob("*.*")}
         subprocess.run(
             [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, checkout], check=True, capture_output=True
         )

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from hushmatch.lab.generate import market_world, offload_world
-from hushmatch.lab.measure import Trial, measure, share
+from hushmatch.lab.simulation.measure import Trial, measure, share
+from hushmatch.lab.worlds.generate import market_world, offload_world
 from hushmatch.mechanisms import dps_cb, epco
 from hushmatch.mechanisms.epco import Arm
 from hushmatch.mechanisms.labels import release_point, unpack_point

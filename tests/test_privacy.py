@@ -22,11 +22,11 @@ from hushmatch.agents.host import Host
 from hushmatch.agents.ledger import Ledger
 from hushmatch.agents.store import Store, Urgency
 from hushmatch.cli.metrics import AgentMetrics
-from hushmatch.lab import privacy_audit
-from hushmatch.lab.epsilon_bound import lower_bound
-from hushmatch.lab.machines import Machine
+from hushmatch.lab.audits import privacy as privacy_audit
+from hushmatch.lab.audits.epsilon_bound import lower_bound
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.lab.testbed.machines import Machine
+from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms import labels, noise, outcomes
 from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
 from hushmatch.protocol.offloading import Report, Requests, Table, TableRequest, Tasks
@@ -328,7 +328,7 @@ def test_5_two_runs_draw_different_noise():
             for name in ("pi", "acme"):
                 site.machines[name] = Machine(site.broker, "the same in both runs")
                 site.machines[name].noise = Host().noise
-            await site.manager(policy="hushmatch.lab.privacy_audit:TwoSides")
+            await site.manager(policy="hushmatch.lab.audits.privacy:TwoSides")
             await site.supplier({"echo": echo}, "acme", servers=[{"name": "east"}, {"name": "west"}])
             site.wiretap.record(lambda sender, recipient: recipient == "manager")
             pi = await site.device("pi", daily_budget=INF)

@@ -8,7 +8,7 @@ from rig import echo, take, virtual
 
 from hushmatch.agents import HushmatchError, StorageError, Task
 from hushmatch.agents.standalone import Standalone
-from hushmatch.lab.machines import Machine
+from hushmatch.lab.testbed.machines import Machine
 
 
 async def reading(task):

@@ -6,7 +6,7 @@ from rig import HERE, echo, take, virtual
 
 from hushmatch.agents import Platform
 from hushmatch.agents.store import Store
-from hushmatch.lab.round_audit import LogAudit
+from hushmatch.lab.audits.rounds import LogAudit
 
 
 def audit(site, name, witnessed=()):

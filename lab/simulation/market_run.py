@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushmatch.lab.seeded_noise import SeededNoise
-from hushmatch.lab.worlds import Indexes, MarketWorld
+from hushmatch.lab.simulation.seeded_noise import SeededNoise
+from hushmatch.lab.worlds.world import Indexes, MarketWorld
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.trade_policy import Ranker, TradePolicy, TradeSetting
 from hushmatch.protocol.limits import QUANTUM

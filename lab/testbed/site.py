@@ -14,8 +14,8 @@ from hushmatch.agents.config_file import check, load_config
 from hushmatch.agents.site import Site
 from hushmatch.agents.user_code import Function
 from hushmatch.broker.memory import MemoryBroker
-from hushmatch.lab.machines import Machine
-from hushmatch.lab.wiretap import Wiretap
+from hushmatch.lab.testbed.machines import Machine
+from hushmatch.lab.testbed.wiretap import Wiretap
 
 A = TypeVar("A", bound=Actor[Any])
 

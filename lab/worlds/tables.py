@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.worlds import WorldError
+from hushmatch.lab.worlds.world import WorldError
 from hushmatch.mechanisms.channel_design import Array
 
 MAX_BYTES = 2**30

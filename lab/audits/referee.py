@@ -8,7 +8,7 @@ from pathlib import Path
 from hushmatch.agents import Delivery, Task
 from hushmatch.agents.ledger import Totals
 from hushmatch.agents.store import Store
-from hushmatch.lab.round_audit import LogAudit
+from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.protocol import limits
 from hushmatch.protocol.messages import Commit, Proposal

@@ -22,10 +22,10 @@ from hushmatch.agents import (
 )
 from hushmatch.agents.actor import Actor
 from hushmatch.broker.memory import MemoryLink
-from hushmatch.lab.guarantees import Broken, Referee
-from hushmatch.lab.machines import Crash, Machine
+from hushmatch.lab.audits.referee import Broken, Referee
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.lab.testbed.machines import Crash, Machine
+from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.protocol.limits import CHUNK_BYTES
 
 STORM_S = 12.0

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.logs import offload_log
-from hushmatch.lab.worlds import OffloadWorld, WorldError
+from hushmatch.lab.worlds.logs import offload_log
+from hushmatch.lab.worlds.world import OffloadWorld, WorldError
 from hushmatch.mechanisms.channel_design import Array
 
 SERVERS = 6

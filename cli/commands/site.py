@@ -119,7 +119,7 @@ def enroll(
 
     from hushmatch.agents.key_request import KeyRequest
     from hushmatch.agents.site import Site
-    from hushmatch.cli.agent_commands import parse_context
+    from hushmatch.cli.commands.agent import parse_context
 
     settings = given(
         epsilon=epsilon,
@@ -258,7 +258,7 @@ def prune(
 ) -> None:
     """Audit the round logs, then cut them back to a signed checkpoint. It works while the site runs."""
     from hushmatch.agents.site import Site
-    from hushmatch.lab.round_audit import prune_site
+    from hushmatch.lab.audits.rounds import prune_site
 
     verdicts = prune_site(Site(site), keep)
     for verdict in verdicts:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.tables import Table, folded, read_table, read_text
-from hushmatch.lab.worlds import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError
+from hushmatch.lab.worlds.tables import Table, folded, read_table, read_text
+from hushmatch.lab.worlds.world import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.limits import MAX_FEATURES
 

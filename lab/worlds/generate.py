@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from hushmatch.lab.worlds import MarketWorld, OffloadWorld
+from hushmatch.lab.worlds.world import MarketWorld, OffloadWorld
 from hushmatch.mechanisms.channel_design import Array
 
 Surface = Literal["smooth", "sharp", "patchy"]

@@ -83,7 +83,7 @@ def dashboard(site: SiteArgument, port: PortOption = 8750) -> None:
     import asyncio
 
     from hushmatch.agents.site import Site
-    from hushmatch.cli.dashboard import serving
+    from hushmatch.cli.dashboard.server import serving
 
     async def serve() -> None:
         async with serving(Site(site), port) as url:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hushmatch.lab.extras import require
-from hushmatch.lab.measure import Measures, Trial, measure, share
+from hushmatch.lab.simulation.measure import Measures, Trial, measure, share
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.errors import HushmatchError
 

@@ -19,10 +19,10 @@ import numpy as np
 
 from hushmatch.agents import Declined, Device, HandlerError, Task
 from hushmatch.agents.reporter import FULL_ENOUGH
-from hushmatch.lab.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories
-from hushmatch.lab.figures import COLOURS, new_figure
+from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories
+from hushmatch.lab.simulation.figures import COLOURS, new_figure
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.virtual_time import run_virtual
+from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.offload_policy import Forecast, OffloadPolicy
 from hushmatch.mechanisms.trade_policy import TradePolicy

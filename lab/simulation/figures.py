@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hushmatch.lab.extras import require
+from hushmatch.lab.simulation.sweep import Series
 from hushmatch.lab.spreadsheet import write_csv
-from hushmatch.lab.sweep import Series
 from hushmatch.mechanisms.channel_design import Array
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito's

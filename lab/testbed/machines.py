@@ -14,7 +14,7 @@ from hushmatch.agents.workers import Outcome, Workers
 from hushmatch.broker.link import Link, Receiver
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.broker.settings import BrokerSettings
-from hushmatch.lab.virtual_time import VirtualLoop
+from hushmatch.lab.testbed.virtual_time import VirtualLoop
 from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.topics import Topics

@@ -52,7 +52,9 @@ async def serving(site: Site, port: int) -> AsyncIterator[str]:
 
     async def page(request: Request) -> Response:
         name, media_type = PAGES[request.url.path]
-        return Response(files("hushmatch.cli").joinpath(name).read_bytes(), headers=HEADERS, media_type=media_type)
+        return Response(
+            files("hushmatch.cli.dashboard").joinpath(name).read_bytes(), headers=HEADERS, media_type=media_type
+        )
 
     async def status(request: Request) -> Response:
         nonlocal latest

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hushmatch.cli.commands.watch import PortOption
 from hushmatch.cli.terminal import (
     CaOption,
     InsecureOption,
@@ -17,7 +18,6 @@ from hushmatch.cli.terminal import (
     progress,
     until_signalled,
 )
-from hushmatch.cli.watch_commands import PortOption
 
 app = typer.Typer()
 
@@ -61,7 +61,7 @@ def demo(
             running = await stack.enter_async_context(running_demo(site))
             print(f"Devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr)
             if dashboard:
-                from hushmatch.cli.dashboard import serving
+                from hushmatch.cli.dashboard.server import serving
 
                 address = await stack.enter_async_context(serving(site, port))
                 print(f"The dashboard is at {address}", file=sys.stderr if as_json else sys.stdout, flush=True)

@@ -37,7 +37,7 @@ JunitOption = Annotated[Path | None, typer.Option(metavar="OUT.xml", dir_okay=Fa
 def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
     """Verify each log's chain and signatures, and recompute every outcome. It works while the site runs."""
     from hushmatch.agents.site import Site
-    from hushmatch.lab.round_audit import audit_site
+    from hushmatch.lab.audits.rounds import audit_site
 
     with progress("replaying rounds") as update:
         verdicts = audit_site(Site(site), lambda done, total: update(completed=done, total=total))
@@ -64,8 +64,8 @@ def privacy(
 
     import joblib
 
-    from hushmatch.lab import privacy_audit
-    from hushmatch.lab.epsilon_bound import CONFIDENCE
+    from hushmatch.lab.audits import privacy as privacy_audit
+    from hushmatch.lab.audits.epsilon_bound import CONFIDENCE
 
     findings = []
     with progress("running agents under neighbouring secrets", len(privacy_audit.EXPERIMENTS)) as update:
@@ -108,7 +108,7 @@ def faults(
     """Run the real agents under seeded faults in virtual time, and check the guarantees."""
     import joblib
 
-    from hushmatch.lab.faults import run_seed
+    from hushmatch.lab.audits.faults import run_seed
 
     if replay is not None:
         outcomes = [run_seed(replay, narrate=not as_json)]

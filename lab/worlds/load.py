@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from hushmatch.lab.generate import grid_places
-from hushmatch.lab.google_trace import read_google_trace
-from hushmatch.lab.logs import read_log, with_preferences
-from hushmatch.lab.tables import read_text
-from hushmatch.lab.worlds import MarketWorld, OffloadWorld, World, WorldError
+from hushmatch.lab.worlds.generate import grid_places
+from hushmatch.lab.worlds.google_trace import read_google_trace
+from hushmatch.lab.worlds.logs import read_log, with_preferences
+from hushmatch.lab.worlds.tables import read_text
+from hushmatch.lab.worlds.world import MarketWorld, OffloadWorld, World, WorldError
 
 Mean = Annotated[float, Field(ge=0, le=1)]
 Means = Annotated[list[Annotated[list[Mean], Field(min_length=1)]], Field(min_length=1)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushmatch.lab.seeded_noise import SeededNoise
-from hushmatch.lab.worlds import Indexes, OffloadWorld
+from hushmatch.lab.simulation.seeded_noise import SeededNoise
+from hushmatch.lab.worlds.world import Indexes, OffloadWorld
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.grid import DEFAULT_SIDES
 from hushmatch.mechanisms.labels import Channel, release_point, unpack_point

@@ -45,11 +45,11 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Run policies on worlds or on your own logs. By default, for 100,000 requests or 10,000 trading rounds."""
-    from hushmatch.lab import measure, sweep
-    from hushmatch.lab.figures import regret_figure
-    from hushmatch.lab.load import load_world
+    from hushmatch.lab.simulation import measure, sweep
+    from hushmatch.lab.simulation.figures import regret_figure
     from hushmatch.lab.spreadsheet import write_csv
-    from hushmatch.lab.worlds import OffloadWorld
+    from hushmatch.lab.worlds.load import load_world
+    from hushmatch.lab.worlds.world import OffloadWorld
 
     loaded = [load_world(path, preferences) for path in worlds]
     offloading = isinstance(loaded[0], OffloadWorld)
@@ -101,7 +101,7 @@ def simulate(
 
 
 def _print_results(results: list[dict[str, Any]]) -> None:
-    from hushmatch.lab.figures import cell_text
+    from hushmatch.lab.simulation.figures import cell_text
 
     names = [name for name in results[0] if any(row[name] is not None for row in results)]
     header = [name.replace("epsilon", "ε").replace("share_margin", "±95%").replace("_", " ") for name in names]
@@ -129,11 +129,11 @@ def reproduce(
     as_json: JsonOption = False,
 ) -> None:
     """Draw a paper's figures, with `default` added: PNG, CSV and one HTML report."""
-    from hushmatch.lab import sweep
     from hushmatch.lab.extras import require
-    from hushmatch.lab.figures import write_report
-    from hushmatch.lab.load import load_world
     from hushmatch.lab.papers import PAPERS
+    from hushmatch.lab.simulation import sweep
+    from hushmatch.lab.simulation.figures import write_report
+    from hushmatch.lab.worlds.load import load_world
 
     if not (chosen := PAPERS.get(paper.lower())):
         raise typer.BadParameter("the papers are epco and dps-cb")

@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from hushmatch.lab.market_run import MarketRun, Pessimal, run_market
-from hushmatch.lab.offload_run import OffloadRun, run_offloading
-from hushmatch.lab.worlds import MarketWorld, OffloadWorld, World, WorldError
+from hushmatch.lab.simulation.market_run import MarketRun, Pessimal, run_market
+from hushmatch.lab.simulation.offload_run import OffloadRun, run_offloading
+from hushmatch.lab.worlds.world import MarketWorld, OffloadWorld, World, WorldError
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.offload_policy import OffloadPolicy
 from hushmatch.mechanisms.policies import OFFLOAD_POLICIES, TRADE_POLICIES, find_policy

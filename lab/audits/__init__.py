@@ -1,0 +1,1 @@
+"""Checks of the product's claims: the round logs, the noise, and the guarantees under faults."""

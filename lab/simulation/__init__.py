@@ -1,0 +1,1 @@
+"""Runs policies in worlds, measures them and draws the results."""
