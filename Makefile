@@ -6,14 +6,18 @@ SOURCES := $(shell find $(PACKAGES) configs -type f -not -name '*.pyc' | sort)
 # An editable install links each file, so it is redone when the list of files changes.
 LISTING := $(firstword $(shell echo $(SOURCES) | cksum))
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --config-settings editable_mode=strict -e
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint faults bench arm spec
+.PHONY: demo test quick lint faults bench arm spec
 
 demo: $(VENV)/.core-$(LISTING)
 	$(BIN)/hushmatch demo
 
 test: $(VENV)/.test-$(LISTING) programs
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: $(VENV)/.test-$(LISTING)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: $(VENV)/.test-$(LISTING)
 	$(BIN)/ruff check .
@@ -28,7 +32,7 @@ bench: $(VENV)/.bench-$(LISTING) programs
 	$(BIN)/python benchmarks/run.py $(CASES)
 
 arm: $(VENV)/.test-$(LISTING) programs
-	PATH="$(CURDIR)/$(BIN):$$PATH" bash tests/on_arm.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash tests/system/on_arm.sh
 
 spec: $(VENV)/.core-$(LISTING)
 	$(BIN)/python -m hushmatch.conformance.specification docs

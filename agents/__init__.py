@@ -4,39 +4,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from hushmatch.agents.errors import (
-    BrokerUnreachable,
     Busy,
     ConfigError,
     DeadlineExceeded,
     Declined,
     HandlerError,
-    IdentityInUse,
     ManagerUnreachable,
     NoServer,
     OffloadError,
     PayloadTooLarge,
-    Revoked,
     Stopped,
     StorageError,
     TaskLost,
     UnknownKind,
 )
 from hushmatch.mechanisms.grid import ContextError
-from hushmatch.protocol.errors import ForkDetected, HushmatchError
+from hushmatch.protocol.errors import BrokerUnreachable, ForkDetected, HushmatchError, IdentityInUse, Revoked
 
 if TYPE_CHECKING:
-    from hushmatch.agents.buyer import Buyer
-    from hushmatch.agents.delivery import Delivery
-    from hushmatch.agents.device import Device, Result
-    from hushmatch.agents.manager import Manager
-    from hushmatch.agents.platform import Platform
-    from hushmatch.agents.seller import Seller
-    from hushmatch.agents.supplier import Supplier
-    from hushmatch.agents.task import Task
+    from hushmatch.agents.offloading.device.facade import Device
+    from hushmatch.agents.offloading.device.offloads import Result
+    from hushmatch.agents.offloading.manager.facade import Manager
+    from hushmatch.agents.offloading.supplier.facade import Supplier
+    from hushmatch.agents.trading.buyer.delivery import Delivery
+    from hushmatch.agents.trading.buyer.facade import Buyer
+    from hushmatch.agents.trading.platform.facade import Platform
+    from hushmatch.agents.trading.seller.facade import Seller
+    from hushmatch.agents.trading.task import Task
 
 # Each role is imported when it is first named, so that a device never loads the manager's numpy.
-_HOMES = {name: name.lower() for name in ("Buyer", "Device", "Manager", "Platform", "Seller", "Supplier", "Task")}
-_HOMES |= {"Delivery": "delivery", "Result": "device"}
+_HOMES = {
+    "Buyer": "trading.buyer.facade",
+    "Delivery": "trading.buyer.delivery",
+    "Device": "offloading.device.facade",
+    "Manager": "offloading.manager.facade",
+    "Platform": "trading.platform.facade",
+    "Result": "offloading.device.offloads",
+    "Seller": "trading.seller.facade",
+    "Supplier": "offloading.supplier.facade",
+    "Task": "trading.task",
+}
 
 __all__ = [
     "BrokerUnreachable",

@@ -11,20 +11,8 @@ class StorageError(HushmatchError):
     """An agent's store is damaged, newer than this release, or cannot be written."""
 
 
-class IdentityInUse(HushmatchError):
-    """Another process is running as this agent."""
-
-
-class Revoked(HushmatchError):
-    """The site no longer vouches for this agent."""
-
-
 class Stopped(HushmatchError):
     """The agent is not running."""
-
-
-class BrokerUnreachable(HushmatchError, ConnectionError):
-    """The broker does not answer, refuses this agent, or does not deliver its messages."""
 
 
 class PayloadTooLarge(HushmatchError, ValueError):

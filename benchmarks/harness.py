@@ -5,9 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+from hushmatch.agents.runtime.facade import Facade, runner_of
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
 
@@ -35,6 +38,10 @@ def new_site(scheme: str = "mqtt") -> Iterator[Site]:
         with process(*HUSHMATCH, "broker", site.folder):
             time.sleep(1)
             yield site
+
+
+def counters(agent: Facade[Any]) -> Counter[str]:
+    return runner_of(agent).started().services.out.counters
 
 
 def best_s(work: Callable[[], object], repeats: int = 5) -> float:

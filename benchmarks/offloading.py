@@ -10,11 +10,12 @@ import time
 
 import aiomqtt
 import psutil
-from harness import new_site, running
+from harness import counters, new_site, running
 
 from hushmatch.agents import Device, Supplier
-from hushmatch.agents.config_file import load_config
-from hushmatch.agents.inquiry import inquirer
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.operations.inquiry import inquirer
+from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import Site
 from hushmatch.lab.sizing import Bench, median_ms, one_offload, throughput, together
 from hushmatch.protocol.limits import CHUNK_BYTES
@@ -35,7 +36,7 @@ def against_mango() -> None:
                 for side, offload in (("ours", one_offload(device)), ("mango", theirs)):
                     rates[side].append(await throughput([offload] * 100, SECONDS))
                     times[side].append(await median_ms(offload, SECONDS / 2))
-            assert device.ledger.totals.releases == device.counters["offloads"]
+            assert runner_of(device).started().services.ledger.totals.releases == counters(device)["offloads"]
         ours, mango = map(statistics.median, rates.values())
         print(f"100 in flight: {ours:,.0f} a second against {mango:,.0f}: {ours / mango:.1f}x mango")
         ours, mango = map(statistics.median, times.values())
@@ -56,14 +57,14 @@ def fleet() -> None:
             status = (await operator.ask(1))["manager"]
             assert status and not status["counters"].get("back_offs")
             traffic = status["counters"]["bytes_in"] + status["counters"]["bytes_out"]
-            return [sum(manager.cpu_times()[:2]), traffic, sum(device.counters["offloads"] for device in devices)]
+            return [sum(manager.cpu_times()[:2]), traffic, sum(counters(device)["offloads"] for device in devices)]
 
         async with together(devices), inquirer(load_config(site.path("operator"))) as operator:
             await throughput(list(map(one_offload, devices)), 3)
             before = await reading()
             rate = await throughput(list(map(one_offload, devices)), 15)  # any offload that fails ends the run
             cpu_s, traffic, offloads = (b - a for a, b in zip(before, await reading(), strict=True))
-            dropped = sum(device.counters["reconnections"] for device in devices)
+            dropped = sum(counters(device)["reconnections"] for device in devices)
             memory = manager.memory_info().rss / 1e6
         print(
             f"{count:,} devices: {rate:,.0f} a second, {dropped} dropped; the manager spends "

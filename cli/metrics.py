@@ -8,13 +8,14 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hushmatch.agents.actor import Actor
+from hushmatch.agents.operations.accounts import SECRETS
+from hushmatch.agents.runtime.facade import Facade, runner_of
 
 LABELS = ["zone", "role", "agent"]
 
 
 class AgentMetrics(Collector):
-    def __init__(self, agents: Sequence[Actor[Any]]) -> None:
+    def __init__(self, agents: Sequence[Facade[Any]]) -> None:
         self._agents = agents
 
     def collect(self) -> Iterator[Metric]:
@@ -24,13 +25,14 @@ class AgentMetrics(Collector):
         )
         dropped = CounterMetricFamily("hushmatch_dropped", "Envelopes dropped, by cause.", labels=[*LABELS, "cause"])
         counters: dict[str, CounterMetricFamily] = {}
-        for agent in self._agents:
-            labels = [agent.topics.zone, agent.role, agent.name]
-            up.add_metric(labels, agent.running and not agent.link_problem)
-            if agent.running and agent.role in ("device", "supplier", "buyer"):
-                totals = agent.ledger.totals
-                spent.add_metric(labels, float("inf") if totals.unbounded else totals.epsilon_milli / 1000)
-            for name, count in dict(agent.counters).items():
+        for runner in map(runner_of, self._agents):
+            labels, driver = [runner.topics.zone, runner.topics.role, runner.topics.name], runner.driver
+            up.add_metric(labels, bool(driver and driver.life.running and not driver.services.connection.problem))
+            if not driver:
+                continue
+            if runner.topics.role in SECRETS:
+                spent.add_metric(labels, driver.services.ledger.totals.epsilon)
+            for name, count in dict(driver.services.out.counters).items():
                 if name.startswith("dropped_"):
                     dropped.add_metric([*labels, name.removeprefix("dropped_")], count)
                 else:
@@ -39,7 +41,7 @@ class AgentMetrics(Collector):
         yield from (up, spent, dropped, *counters.values())
 
 
-def serve_metrics(address: str, agents: Sequence[Actor[Any]]) -> None:
+def serve_metrics(address: str, agents: Sequence[Facade[Any]]) -> None:
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise typer.BadParameter("write a port, or HOST:PORT", param_hint="--metrics")

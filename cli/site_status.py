@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from hushmatch.agents.config_file import load_config
-from hushmatch.agents.doctor import EXPIRY_WARNING_DAYS
-from hushmatch.agents.errors import BrokerUnreachable
-from hushmatch.agents.inquiry import Inquirer, inquirer
+from hushmatch.agents import BrokerUnreachable
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.operations.doctor import EXPIRY_WARNING_DAYS
+from hushmatch.agents.operations.inquiry import Inquirer, inquirer
 from hushmatch.agents.site import Enrolled, Site
 from hushmatch.broker import certificates
 from hushmatch.protocol.topics import BROADCAST

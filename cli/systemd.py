@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hushmatch.agents.config import AgentConfig
-from hushmatch.agents.config_file import load_config
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.file import load_config
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.site import Site
 

@@ -12,9 +12,9 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-from hushmatch.agents.config_file import load_config
-from hushmatch.agents.errors import BrokerUnreachable
-from hushmatch.agents.host import Host
+from hushmatch.agents import BrokerUnreachable
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import embedded_broker, free_port
 from hushmatch.broker.inbox import attach

@@ -4,14 +4,14 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from hushmatch.protocol import envelope, limits, offloading, trading
-from hushmatch.protocol.messages import Call, Commit, Message, Proposal
+from hushmatch.protocol import limits
+from hushmatch.protocol.messages import Call, Commit, Proposal
+from hushmatch.protocol.offloading import messages as offloading
+from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import BROADCAST
+from hushmatch.protocol.trading import messages as trading
 from hushmatch.protocol.values import Model
 
-MESSAGES: dict[str, type[Message]] = dict(
-    sorted(vars(envelope)["REGISTRY"].items(), key=lambda item: item[1].__module__)
-)
 RECORDS: tuple[type[Model], ...] = (
     offloading.OffloadRoster,
     offloading.OffloadBody,
@@ -44,7 +44,7 @@ def schemas() -> dict[str, Any]:
 def document() -> dict[str, Any]:
     channels: dict[str, Any] = {}
     for name, message in MESSAGES.items():
-        for sender, receiver in message.routes:
+        for sender, receiver in ROUTES[message].pairs:
             keys = [(f"{sender}To{receiver.title()}", "{recipient}")] if message not in (Call, Commit) else []
             keys += [(f"{sender}Rounds", BROADCAST[sender])] if message in (Call, Proposal, Commit) else []
             for key, to in keys:
@@ -89,7 +89,7 @@ def document() -> dict[str, Any]:
                     "name": name,
                     "summary": message.__doc__,
                     "payload": {"$ref": f"#/components/schemas/{name}"},
-                    "x-signed": message.signed,
+                    "x-signed": ROUTES[message].signed,
                 }
                 for name, message in MESSAGES.items()
             },

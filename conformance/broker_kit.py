@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hushmatch.agents.config import AgentConfig
-from hushmatch.agents.config_file import check, load_config
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.file import check, load_config
 from hushmatch.agents.site import Site
 from hushmatch.broker.inbox import Inbox, attach
 from hushmatch.broker.mqtt import MqttLink

@@ -3,18 +3,28 @@
 import asyncio
 import os
 
-from hushmatch.agents.task import Task
+from hushmatch.agents.trading.task import Task
 from hushmatch.conformance.stage import ANSWER_S, Heard, Puppet, Stage, garbage, require
 from hushmatch.mechanisms.labels import Channel
 from hushmatch.mechanisms.matching import match_market
-from hushmatch.protocol import limits, offloading
+from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import root_from
 from hushmatch.protocol.messages import Ack, Call, Commit, Heartbeat, Hello, Message, Notice, Proposal, View, Welcome
-from hushmatch.protocol.offloading import NO_TABLE, Ask, Assignment, Offer, OffloadBody, OffloadRoster, Requests, Server
-from hushmatch.protocol.rounds import Witness
-from hushmatch.protocol.selection import Fleet
-from hushmatch.protocol.stability import Market
-from hushmatch.protocol.trading import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.offloading import messages as offloading
+from hushmatch.protocol.offloading.messages import (
+    NO_TABLE,
+    Ask,
+    Assignment,
+    Offer,
+    OffloadBody,
+    OffloadRoster,
+    Requests,
+    Server,
+)
+from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.rounds.witness import Witness
+from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster, Wanted
+from hushmatch.protocol.trading.stability import Market
 from hushmatch.protocol.values import Released, parse
 
 
@@ -82,7 +92,8 @@ class CoordinatorScript:
                 mark, Welcome, "a Welcome", lambda sent: sent.nonce == hello.nonce, to=puppet.name, within_s=0.5
             )
             require(
-                welcome.version == limits.VERSION and welcome.session, "it must choose version 1 and a session above 0"
+                welcome.version == limits.VERSION and welcome.session,
+                f"it must choose version {limits.VERSION} and a session above 0",
             )
             require(
                 (welcome.terms is None) == (stage.role == "platform"), "a manager sends terms, and a platform does not"
@@ -288,7 +299,13 @@ class PlatformScript(CoordinatorScript):
             rankings=[[0, 1], [1, 0]],
         )
         self.preferences = {
-            seller.name: Preferences(version=1, salt=os.urandom(32), tasks=tasks, min_price=0, capacity=1)
+            seller.name: Preferences(
+                version=1,
+                salt=os.urandom(32),
+                tasks=[Wanted(buyer=None, task=task) for task in tasks],
+                min_price=0,
+                capacity=1,
+            )
             for seller, tasks in zip(sellers, (["b", "a"], ["a", "b"]), strict=True)
         }
         self.voters = {self.buyer: self.demand} | {seller: self.preferences[seller.name] for seller in sellers}

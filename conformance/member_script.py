@@ -23,6 +23,7 @@ from hushmatch.protocol.messages import (
     Terms,
     Welcome,
 )
+from hushmatch.protocol.routes import ROUTES
 from hushmatch.protocol.topics import COORDINATOR
 from hushmatch.protocol.values import Model, pack
 
@@ -107,7 +108,7 @@ class MemberScript:
         envelope = heard.envelope
         if (
             heard.to == self.boss.name
-            and not heard.message.signed
+            and not ROUTES[type(heard.message)].signed
             and envelope is not self._last_envelope
             and envelope.session > 3
         ):

@@ -12,7 +12,7 @@ from hushmatch.conformance.member_script import MemberScript, Record, VoterScrip
 from hushmatch.conformance.stage import Heard, Stage, require
 from hushmatch.protocol import limits, transfer
 from hushmatch.protocol.messages import Chunk, Commit, Fetch, Header
-from hushmatch.protocol.offloading import (
+from hushmatch.protocol.offloading.messages import (
     NO_TABLE,
     Ask,
     Assignment,
@@ -34,7 +34,7 @@ from hushmatch.protocol.offloading import (
     Tasks,
     Waiting,
 )
-from hushmatch.protocol.selection import Fleet, tree_of
+from hushmatch.protocol.offloading.selection import Fleet, tree_of
 from hushmatch.protocol.values import Released
 
 TEXT = b"hello from the kit"

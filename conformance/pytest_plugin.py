@@ -12,8 +12,11 @@ if find_spec("pytest_asyncio"):  # pytest loads this file in every project that 
 
     @pytest_asyncio.fixture
     async def hushmatch_site() -> AsyncIterator["MemorySite"]:
-        """A site in memory, whose `supplier`, `device`, `seller` and `buyer` methods start real agents."""
+        """A site in memory, whose `supplier`, `device`, `seller` and `buyer` methods start real agents.
+
+        Its keys and noise are seeded, so that a test of what is learned does not pass or fail by chance.
+        """
         from hushmatch.lab.testbed import MemorySite
 
-        async with MemorySite() as site:
+        async with MemorySite(seed=0) as site:
             yield site

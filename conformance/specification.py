@@ -8,13 +8,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from hushmatch.conformance.asyncapi import MESSAGES, schemas
+from hushmatch.conformance.asyncapi import schemas
 from hushmatch.conformance.requirements import REQUIREMENTS
 from hushmatch.conformance.vectors import all_vectors
-from hushmatch.protocol import limits, rounds
+from hushmatch.protocol import limits
+from hushmatch.protocol.rounds.table import ROUND
+from hushmatch.protocol.routes import MESSAGES, ROUTES
+from hushmatch.protocol.sessions.table import SESSION
 from hushmatch.protocol.topics import HEARS, Topics
 from hushmatch.protocol.values import MAX_INTEGER, NAME_PATTERN
 
+STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND}
 SECTION = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -40,11 +44,16 @@ def _section(name: str, *arguments: str) -> str:
             ["Id", "Who", "Requirement", "Kit"],
             [[r.id, ", ".join(r.roles), r.text, "yes" if r.on_the_wire else "no"] for r in rows],
         )
+    if name == "steps":
+        return _table(
+            ["Who", "In the state", "On", "Does", "Next state"],
+            [[s.who, s.state, s.event, ", ".join(s.actions), s.next] for s in STEP_TABLES[arguments[0]]],
+        )
     if name == "states":
-        steps = getattr(rounds, arguments[0])
+        steps = [step for step in STEP_TABLES[arguments[0]] if step.who == arguments[1]]
         lines = [
-            f"  [*] --> {next(iter(steps))[0]}",
-            *(f"  {a} --> {b}: {event.replace(':', ',')}" for (a, event), b in steps.items()),
+            f"  [*] --> {steps[0].state}",
+            *(f"  {s.state} --> {s.next}: {s.event}" for s in steps if s.state != s.next),
         ]
         return "```mermaid\nstateDiagram-v2\n" + "\n".join(lines) + "\n```"
     if name == "limits":
@@ -66,7 +75,9 @@ def _model(name: str, schema: dict[str, Any]) -> str:
     text = f"#### {name}\n\n{schema['description']}"
     if message := MESSAGES.get(name):
         text += (
-            f" {'Signed' if message.signed else 'Sealed'}; " + ", ".join(f"{a} to {b}" for a, b in message.routes) + "."
+            f" {'Signed' if ROUTES[message].signed else 'Sealed'}; "
+            + ", ".join(f"{a} to {b}" for a, b in ROUTES[message].pairs)
+            + "."
         )
     rows = [
         [f"`{field}`", _type(spec), spec.get("description", "")] for field, spec in schema.get("properties", {}).items()

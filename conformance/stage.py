@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hushmatch.agents.config import AgentConfig
-from hushmatch.agents.config_file import load_config
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.file import load_config
 from hushmatch.agents.site import Site
 from hushmatch.broker.inbox import Inbox
 from hushmatch.conformance.report import Failed, Report
@@ -17,6 +17,7 @@ from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Credential, Keys, Signer
 from hushmatch.protocol.messages import Heartbeat, Message
+from hushmatch.protocol.routes import ROUTES
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS, Topics
 from hushmatch.protocol.values import Role
 
@@ -47,12 +48,12 @@ class Puppet:
 
     def send(self, *messages: Message) -> bytes:
         """Seal or sign for the subject, as the messages require, and publish."""
-        if messages[0].signed:
+        if signed := ROUTES[type(messages[0])].signed:
             raw = self.codec.sign(messages[0])
         else:
             self.serial += bool(self.session)
             raw = self.codec.seal(self.stage.subject_as_peer(self.codec), messages, self.session, self.serial)
-        broadcast = messages[0].signed and self.topics.role in BROADCAST
+        broadcast = signed and self.topics.role in BROADCAST
         self.publish(raw, ", ".join(map(brief, messages)), BROADCAST[self.topics.role] if broadcast else None)
         return raw
 
@@ -199,7 +200,7 @@ def garbage(valid: bytes) -> Mapping[str, bytes]:
         "text": b"hello",
         "an envelope cut short": valid[:-7],
         "an envelope with one bit flipped": valid[:-1] + bytes([valid[-1] ^ 1]),
-        "an envelope of version 2": b"\x94\x02" + valid[2:],
+        "an envelope of version 99": b"\x94\x63" + valid[2:],
         "arrays nested 2,000 deep": b"\x94" + b"\x91" * 2000 + b"\xc0" * 4,
         "an array that claims 4 billion items": b"\x94\xdd\xff\xff\xff\xff",
         "fields of the wrong types": b"\x94\x01\xc0\x80\x2a",

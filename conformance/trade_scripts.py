@@ -7,8 +7,17 @@ from hushmatch.conformance.member_script import Record, VoterScript
 from hushmatch.conformance.stage import Stage, require
 from hushmatch.protocol.hashing import NOTHING
 from hushmatch.protocol.messages import Commit, View
-from hushmatch.protocol.stability import Market
-from hushmatch.protocol.trading import Deliver, Demand, Listing, Preferences, Published, Receipt, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import (
+    Deliver,
+    Demand,
+    Listing,
+    Preferences,
+    Published,
+    Receipt,
+    TradeBody,
+    TradeRoster,
+)
+from hushmatch.protocol.trading.stability import Market
 
 Numbers = Sequence[Sequence[int]]
 

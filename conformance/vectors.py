@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
-from hushmatch.conformance.asyncapi import MESSAGES, schemas
+from hushmatch.conformance.asyncapi import schemas
 from hushmatch.mechanisms.labels import ratio_bound
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Credential, Keys, Signer
 from hushmatch.protocol.messages import Header, Message
-from hushmatch.protocol.offloading import Ask, Offered, OffloadBody, OffloadRoster, Scored, Server
-from hushmatch.protocol.selection import Fleet, tree_of
-from hushmatch.protocol.stability import Market, courted
+from hushmatch.protocol.offloading.messages import Ask, Offered, OffloadBody, OffloadRoster, Scored, Server
+from hushmatch.protocol.offloading.selection import Fleet, tree_of
+from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import HEARS
-from hushmatch.protocol.trading import Demand, Listing, Preferences, Published, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import Demand, Listing, Preferences, Published, TradeBody, TradeRoster, Wanted
+from hushmatch.protocol.trading.stability import Market, courted
 from hushmatch.protocol.values import Model, Released, Role, pack
 
 NOTE = 'Bytes are written as {"hex": ...}. Each agent is named for its role, in the zone main. No key here is secret.'
@@ -61,8 +62,8 @@ def _example(schema: dict[str, Any], known: dict[str, Any]) -> Any:
 def _messages() -> Iterator[dict[str, Any]]:
     known = schemas()
     for name, model in MESSAGES.items():
-        (sender, receiver), fields = model.routes[0], _example(known[name], known)
-        wrong_sender = next(role for role in HEARS if (role, receiver) not in model.routes)
+        (sender, receiver), fields = ROUTES[model].pairs[0], _example(known[name], known)
+        wrong_sender = next(role for role in HEARS if (role, receiver) not in ROUTES[model].pairs)
         valid = _envelope(codec_of(sender), receiver, model.model_construct(**fields))
         cases = {
             "one bit is flipped": valid[:-1] + bytes([valid[-1] ^ 1]),
@@ -86,7 +87,7 @@ def _messages() -> Iterator[dict[str, Any]]:
 
 
 def _envelope(codec: Codec, receiver: Role, message: Message) -> bytes:
-    if message.signed:
+    if ROUTES[type(message)].signed:
         return codec.sign(message)
     return codec.seal(codec_of(codec.me.role).peer(codec_of(receiver).credential), [message], 7, 1)
 
@@ -164,7 +165,10 @@ def _matchings() -> list[dict[str, Any]]:
         for name in ("air", "noise", "light")
     ]
     demand = Demand(version=1, tasks=tasks, sellers=["s0", "s1"], rankings=[[0, 1], [0, 1], [1]])
-    lists = (["noise", "air"], ["air", "light"])
+    lists = (
+        [Wanted(buyer="buyer", task="noise"), Wanted(buyer=None, task="air")],
+        [Wanted(buyer=None, task="air"), Wanted(buyer=None, task="light"), Wanted(buyer="other", task="noise")],
+    )
     preferences = [
         Preferences(version=1, salt=bytes([n]) * 32, tasks=names, min_price=0, capacity=1)
         for n, names in enumerate(lists)

@@ -1,4 +1,4 @@
-"""Both markets in one process, on real work: what `hushmatch demo` runs. It uses only the SDK."""
+"""Both markets in one process, on real work: what `hushmatch demo` runs."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,19 @@ import math
 import random
 import statistics
 import struct
-import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier, Task
-from hushmatch.agents.config import ManagerConfig
-from hushmatch.agents.config_file import load_config
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.offloading.manager.config import ManagerConfig
+from hushmatch.agents.runtime.facade import Facade, runner_of
+from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
 
+A = TypeVar("A", bound=Facade[Any])
 Place = tuple[float, float]
 
 SUPPLIERS: dict[str, Place] = {"north": (0.5, 0.92), "south-west": (0.1, 0.15), "south-east": (0.9, 0.15)}
@@ -46,9 +48,9 @@ WORK: dict[str, Callable[[bytes], bytes]] = {
 class Demo:
     """What the demo's owner sees, raw values and all. The coordinators see none of it."""
 
-    trips_s: list[tuple[float, float, float]] = field(
-        default_factory=list
-    )  # to the chosen, a random and the nearest server
+    rng: random.Random
+    # Each offload adds the trips to the chosen server, to a random one and to the nearest.
+    trips_s: list[tuple[float, float, float]] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     devices: list[Device] = field(default_factory=list)
     suppliers: list[Supplier] = field(default_factory=list)
@@ -69,17 +71,17 @@ class Demo:
             },
             "privacy": {
                 "daily_budget_lifted": True,
-                "epsilon_per_request": max((device.ledger.totals.each for device in self.devices), default=0),
+                "epsilon_per_request": _most_per_secret(self.devices),
                 "epsilon_of_all_devices": sum(device.epsilon_spent for device in self.devices),
-                "epsilon_per_outcome": max((supplier.ledger.totals.each for supplier in self.suppliers), default=0),
-                "epsilon_per_score": max((buyer.ledger.totals.each for buyer in self.buyers), default=0),
+                "epsilon_per_outcome": _most_per_secret(self.suppliers),
+                "epsilon_per_score": _most_per_secret(self.buyers),
             },
         }
 
     async def offload(self, device: Device) -> None:
         while True:
-            place, kind = (random.random(), random.random()), "compress" if random.random() < 0.8 else "hash"
-            data = f"reading {random.random()} ".encode() * 20
+            place, kind = (self.rng.random(), self.rng.random()), "compress" if self.rng.random() < 0.8 else "hash"
+            data = f"reading {self.rng.random()} ".encode() * 20
             result = await device.offload(kind, PLACE.pack(*place) + data, context=place)
             if result.data != WORK[kind](data) or not result.supplier:
                 raise RuntimeError(f"{result.supplier} returned a wrong result")
@@ -93,6 +95,10 @@ class Demo:
             self.errors.append(error)
 
 
+def _most_per_secret(agents: Sequence[Facade[Any]]) -> float:
+    return max((runner_of(agent).started().services.ledger.totals.each for agent in agents), default=0)
+
+
 def _trip_s(here: Sequence[float], there: Sequence[float]) -> float:
     return ACROSS_S * math.dist(here, there) ** 2
 
@@ -103,7 +109,7 @@ def _handlers(here: Place) -> dict[str, Callable[[bytes], Awaitable[bytes]]]:
     def handler(work: Callable[[bytes], bytes]) -> Callable[[bytes], Awaitable[bytes]]:
         async def handle(task: bytes) -> bytes:
             trip_s = _trip_s(here, PLACE.unpack_from(task))
-            await asyncio.sleep(trip_s + -(time.monotonic() + trip_s) % SLOT_S)
+            await asyncio.sleep(trip_s + -(asyncio.get_running_loop().time() + trip_s) % SLOT_S)
             return work(task[PLACE.size :])
 
         return handle
@@ -111,24 +117,30 @@ def _handlers(here: Place) -> dict[str, Callable[[bytes], Awaitable[bytes]]]:
     return {kind: handler(work) for kind, work in WORK.items()}
 
 
-def _thermometer(error: float) -> Callable[[Task], bytes]:
-    return lambda task: f"{random.gauss(DISTRICTS[task.params['district']], error):.2f}".encode()
+def _thermometer(error: float, rng: random.Random) -> Callable[[Task], bytes]:
+    return lambda task: f"{rng.gauss(DISTRICTS[task.params['district']], error):.2f}".encode()
 
 
 @contextlib.asynccontextmanager
-async def running_demo(site: Site) -> AsyncIterator[Demo]:
-    demo = Demo()
+async def running_demo(site: Site, host_for: Callable[[str], Host] = lambda name: Host()) -> AsyncIterator[Demo]:
+    """`host_for` gives each agent its machine, from which all randomness comes."""
+    demo = Demo(random.Random(host_for("world").token(16)))
     manager = load_config(site.path("manager"))
     assert isinstance(manager, ManagerConfig)
     manager.max_latency_s = 2 * ACROSS_S
     async with contextlib.AsyncExitStack() as stack:
-        start = stack.enter_async_context
+
+        async def start(agent: A) -> A:
+            runner_of(agent).host = host_for(agent.name)
+            await stack.enter_async_context(agent)
+            return agent
+
         await start(Manager(manager))
         await start(Platform(site.path("platform")))
         for path, place in zip(site.enroll("supplier", list(SUPPLIERS)), SUPPLIERS.values(), strict=True):
             demo.suppliers.append(await start(Supplier(path, _handlers(place))))
         for path, error in zip(site.enroll("seller", list(SENSOR_ERRORS)), SENSOR_ERRORS.values(), strict=True):
-            await start(Seller(path, {"temperature": _thermometer(error)}))
+            await start(Seller(path, {"temperature": _thermometer(error, demo.rng)}))
         for path in site.enroll(
             "device", [f"pi-{n + 1}" for n in range(DEVICES)], {"daily_budget": math.inf, "psi": 0.0}
         ):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier, Task
+from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import MAIN_ZONE, Site
 
 TASK = bytes(256)
@@ -102,7 +103,7 @@ async def median_ms(offload: Callable[[], Any], seconds: float) -> float:
 
 
 def one_offload(device: Device) -> Callable[[], Any]:
-    axes = device.config.grid().axes
+    axes = runner_of(device).running().parts.labeller.grid.axes
     return lambda: device.offload("echo", TASK, [random.uniform(axis.low, axis.high) for axis in axes])
 
 

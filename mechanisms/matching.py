@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from hushmatch.protocol.stability import Market
-    from hushmatch.protocol.trading import Preferences
+    from hushmatch.protocol.trading.messages import Preferences
+    from hushmatch.protocol.trading.stability import Market
 
 P = TypeVar("P", bound=Hashable)
 R = TypeVar("R", bound=Hashable)

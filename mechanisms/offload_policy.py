@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hushmatch.mechanisms.channel_design import Array, best_floors, integer_table, split_slack
 from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.limits import QUANTUM
-from hushmatch.protocol.offloading import Block
+from hushmatch.protocol.offloading.messages import Block
 
 MIN_EPOCH_REQUESTS = 100
 MAX_EPOCH_REQUESTS = 2500

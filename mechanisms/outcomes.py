@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.messages import KindTerms
-from hushmatch.protocol.offloading import Block
+from hushmatch.protocol.offloading.messages import Block
 from hushmatch.protocol.values import Released, Secret
 
 LATENCY_OCTAVES = math.log1p(1000)

@@ -1,6 +1,8 @@
 """The public interface of trading policies, and the boundary at which a buyer's scores are noised."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.noise import Noise, to_milli
 from hushmatch.protocol.limits import QUANTUM
-from hushmatch.protocol.values import Secret
+from hushmatch.protocol.values import MAX_INTEGER, Secret
 
 
 @dataclass(frozen=True)
@@ -68,42 +70,56 @@ class ScoreRelease(NamedTuple):
 
 
 class Ranker:
-    """Fills disjoint blocks of raw scores, hands each to the policy once, noised, and ranks by its indices."""
+    """Fills disjoint blocks of raw scores, hands each to the policy once, noised, and ranks by its indices.
 
-    def __init__(self, policy: TradePolicy) -> None:
-        self.policy = policy
-        self.open: dict[tuple[int, int], list[int]] = {}  # for each pair: the block's size, its count, its raw sum
+    Each call of the policy is made inside `guard()`. If that swallows an error, ranking goes on as it was.
+    """
+
+    def __init__(self, policy: TradePolicy, guard: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+        self.policy, self._guard = policy, guard
+        self.open: dict[tuple[int, int], list[int]] = {}  # Each pair's block holds its size, count and raw sum.
         self._epsilon_milli = to_milli(policy.setting.epsilon)
         self._indices = np.zeros((0, 0))
 
     def add(self, task: int, seller: int, score: Secret[int]) -> ScoreRelease | None:
         policy = self.policy
         if policy.sees_scores:
-            policy.learn(task, seller, 1, score.reveal() / QUANTUM)
+            with self._guard():
+                policy.learn(task, seller, 1, score.reveal() / QUANTUM)
             return None
         if (block := self.open.get((task, seller))) is None:
-            block = self.open[task, seller] = [policy.block_size(task, seller), 0, 0]
+            block = self.open[task, seller] = [TradePolicy.block_size(policy, task, seller), 0, 0]
+            with self._guard():
+                block[0] = min(MAX_INTEGER, math.ceil(policy.block_size(task, seller)))
         block[1] += 1
         block[2] += score.reveal()
         if block[1] < block[0]:
             return None
         _, count, total = self.open.pop((task, seller))
         noised = policy.setting.noise.release(Secret(total), QUANTUM, self._epsilon_milli)
-        policy.learn(task, seller, count, noised / QUANTUM)
+        with self._guard():
+            policy.learn(task, seller, count, noised / QUANTUM)
         return ScoreRelease(count, noised)
 
     def fit(self, tasks: int, sellers: int) -> None:
         """Make room for this many tasks and sellers."""
         if self.policy.memory.shape[1:] != (tasks, sellers):
-            self.policy.grow(tasks, sellers)
-            self._indices = np.zeros((tasks, sellers))
+            with self._guard():
+                self.policy.grow(tasks, sellers)
+            if self.policy.memory.shape[1:] != (tasks, sellers):
+                TradePolicy.grow(self.policy, tasks, sellers)
+            old_tasks, old_sellers = self._indices.shape
+            self._indices = np.pad(self._indices, ((0, tasks - old_tasks), (0, sellers - old_sellers)))
 
     def refresh(self) -> bool:
         """Ask the policy for its indices, and say whether it had new ones."""
-        if not self._indices.size or (indices := self.policy.indices()) is None:
-            return False
-        self._indices = indices
-        return True
+        with self._guard():
+            if self._indices.size and (indices := self.policy.indices()) is not None:
+                if np.shape(indices) != self._indices.shape:
+                    raise ValueError(f"indices must have the shape {self._indices.shape}, not {np.shape(indices)}")
+                self._indices = np.asarray(indices, np.float64)
+                return True
+        return False
 
     def rankings(self, tasks: NDArray[np.intp], sellers: NDArray[np.intp]) -> list[list[int]]:
         """For each of these tasks, positions in `sellers`, best first."""

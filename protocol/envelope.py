@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nacl import bindings
 from nacl.exceptions import CryptoError
 
-from hushmatch.protocol import limits, offloading, trading  # noqa: F401  (importing registers their messages)
-from hushmatch.protocol.errors import LocalProtocolError, Unopened, Violation
+from hushmatch.protocol import limits
+from hushmatch.protocol.errors import LocalProtocolError, Outdated, Unopened, Violation
 from hushmatch.protocol.identity import Credential, Keys, Revocations, Signer, detach
-from hushmatch.protocol.messages import REGISTRY, Commit, Header, Message
+from hushmatch.protocol.messages import Commit, Header, Hello, Message, Notice
+from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.values import MAX_INTEGER, Role, pack, unpack, validate
 
+FIRST_BYTE = b"\x94"  # This starts a msgpack array of four items.
 NONCE_BYTES = 24
 MAX_CREDENTIAL_BYTES = 512
 MAX_PEERS = 200_000
@@ -39,6 +42,16 @@ class Envelope:
     serial: int
     messages: list[Message]
     raw: bytes = field(repr=False)
+    received_at: float = 0.0
+
+
+class Parts(NamedTuple):
+    """An envelope taken apart, before anything in it has been proved."""
+
+    version: int
+    credential: bytes
+    nonce: bytes
+    payload: bytes
 
 
 class Codec:
@@ -52,6 +65,7 @@ class Codec:
         self.credential = credential
         self.site_key = site_key
         self.revocations = Revocations(version=0, keys=[])
+        self.signed_revocations = b""
         self._revoked: frozenset[bytes] = frozenset()
         self._box_secret, self._nonces = keys.box_secret, nonces
         self._peers: dict[bytes, Peer] = {}
@@ -61,10 +75,10 @@ class Codec:
         revocations = Revocations.read(signed, self.site_key)
         if revocations.version <= self.revocations.version:
             return False
-        self.revocations, self._revoked = revocations, frozenset(revocations.keys)
+        self.revocations, self.signed_revocations, self._revoked = revocations, signed, frozenset(revocations.keys)
         return True
 
-    def is_revoked(self, peer: Peer) -> bool:
+    def is_revoked(self, peer: Peer | Credential) -> bool:
         return peer.sign_key in self._revoked
 
     def knows(self, credential: bytes) -> bool:
@@ -88,22 +102,23 @@ class Codec:
         return peer
 
     def sign(self, message: Message) -> bytes:
-        if not message.signed:
+        if not ROUTES[type(message)].signed:
             raise LocalProtocolError(f"{type(message).__name__} must be sealed")
         payload = self.signer.attach("message", _body("", 0, 0, [message]))
-        return pack([limits.VERSION, self.credential, b"", payload])
+        return pack([_version([message]), self.credential, b"", payload])
 
     def seal(self, to: Peer, messages: Sequence[Message], session: int = 0, serial: int = 0) -> bytes:
         nonce = self._nonces(NONCE_BYTES)
         payload = bindings.crypto_box_easy_afternm(_body(to.name, session, serial, messages), nonce, to.shared_key)
-        return pack([limits.VERSION, self.credential, nonce, payload])
+        return pack([_version(messages), self.credential, nonce, payload])
 
     def open(self, raw: bytes) -> Envelope:
-        credential, nonce, payload = split(raw)
-        return self.authenticate(self.peer(credential), nonce, payload, raw)
+        parts = split(raw)
+        return self.authenticate(self.peer(parts.credential), parts, raw)
 
-    def authenticate(self, sender: Peer, nonce: bytes, payload: bytes, raw: bytes) -> Envelope:
+    def authenticate(self, sender: Peer, parts: Parts, raw: bytes, now: float = 0.0) -> Envelope:
         """The costly half of `open`. Nothing is decoded until its author is proved."""
+        version, _, nonce, payload = parts
         if nonce:
             try:
                 body = bindings.crypto_box_open_easy_afternm(payload, nonce, sender.shared_key)
@@ -115,40 +130,53 @@ class Codec:
             case [str(to), int(session), int(serial), list(items)] if items and 0 <= session | serial <= MAX_INTEGER:
                 if to != (self.me.name if nonce else "") or (not nonce and len(items) > 1):
                     raise Violation("misdirected", f"{sender.name} addressed an envelope wrongly")
-                return Envelope(sender, session, serial, [self._message(sender, not nonce, i) for i in items], raw)
+                if version != limits.VERSION and not all(map(_is_greeting, items)):
+                    raise Outdated(sender.name, sender.credential, session)
+                return Envelope(sender, session, serial, [self._message(sender, not nonce, i) for i in items], raw, now)
         raise Violation("malformed", f"{sender.name} sent a body of the wrong shape")
 
     def _message(self, sender: Peer, signed: bool, item: object) -> Message:
         match item:
-            case [str(name), dict(fields)] if name in REGISTRY:
-                model = REGISTRY[name]
-                if model.signed != signed or (sender.role, self.me.role) not in model.routes:
+            case [str(name), dict(fields)] if name in MESSAGES:
+                route = ROUTES[model := MESSAGES[name]]
+                if route.signed != signed or (sender.role, self.me.role) not in route.pairs:
                     raise Violation("forbidden", f"{sender.role} {sender.name} may not send {name} this way")
                 return validate(model, fields)
         raise Violation("malformed", f"{sender.name} sent an unknown message")
 
 
-def split(raw: bytes) -> tuple[bytes, bytes, bytes]:
-    """The credential, nonce and payload of an envelope. Cheap, and proves nothing."""
+def split(raw: bytes) -> Parts:
+    """Take an envelope apart. This is cheap, and proves nothing."""
     if len(raw) > limits.MAX_MESSAGE_BYTES:
         raise Violation("oversized")
-    if raw[:1] != b"\x94":
+    if raw[:1] != FIRST_BYTE:
         raise Violation("malformed", "not an envelope")
     match unpack(raw, max_items=4):
-        case [limits.VERSION, bytes(credential), bytes(nonce), bytes(payload)]:
+        case [limits.VERSION | limits.GREETING_VERSION as version, bytes(credential), bytes(nonce), bytes(payload)]:
             if len(credential) <= MAX_CREDENTIAL_BYTES and len(nonce) in (0, NONCE_BYTES):
-                return credential, nonce, payload
-        case [int(version), *_] if version != limits.VERSION:
+                return Parts(version, credential, nonce, payload)
+        case [int(version), *_] if version not in (limits.VERSION, limits.GREETING_VERSION):
             raise Violation("version", f"an envelope of version {version}")
     raise Violation("malformed", "not an envelope")
 
 
 def read_commit(raw: bytes, sign_key: bytes) -> Header:
-    """The header in a commit's envelope, for anyone who knows the coordinator's key."""
-    match unpack(detach(sign_key, "message", split(raw)[2])):
+    """The header in a commit's envelope, for anyone who knows the coordinator's key. It may be of version 1."""
+    match unpack(detach(sign_key, "message", split(raw).payload)):
         case ["", 0, 0, [["Commit", fields]]]:
             return validate(Commit, fields).header
     raise Violation("malformed", "what was passed on as a commit is not one")
+
+
+def _version(messages: Sequence[Message]) -> int:
+    for message in messages:
+        if not (type(message) is Hello or (type(message) is Notice and vars(message).get("code") == "version")):
+            return limits.VERSION
+    return limits.GREETING_VERSION
+
+
+def _is_greeting(item: object) -> bool:
+    return isinstance(item, list) and item[:1] in (["Hello"], ["Notice"])
 
 
 def _body(to: str, session: int, serial: int, messages: Sequence[Message]) -> bytes:

@@ -21,6 +21,26 @@ class Unopened(Violation):
         self.credential = credential
 
 
+class Outdated(Violation):
+    """An authentic envelope is of an earlier protocol version."""
+
+    def __init__(self, name: str, credential: bytes, session: int) -> None:
+        super().__init__("version", f"{name} speaks an earlier protocol; upgrade hushmatch there")
+        self.credential, self.session = credential, session
+
+
+class BrokerUnreachable(HushmatchError, ConnectionError):
+    """The broker does not answer, refuses this agent, or does not deliver its messages."""
+
+
+class IdentityInUse(HushmatchError):
+    """Another process is running as this agent."""
+
+
+class Revoked(HushmatchError):
+    """The site no longer vouches for this agent."""
+
+
 class LocalProtocolError(HushmatchError):
     """This program tried a step that the protocol does not allow."""
 

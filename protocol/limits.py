@@ -1,10 +1,12 @@
 """Every size, rate and period that both ends must agree on. The specification's table is made from this file."""
 
-VERSION = 1  # the protocol version that this release speaks
+VERSION = 2  # the protocol version that this release speaks
+GREETING_VERSION = 1  # the envelope of a `Hello` and of a `version` notice, which every release can read
 MAX_MESSAGE_BYTES = 8 * 2**20  # one MQTT payload
 MAX_LISTED_BYTES = MAX_MESSAGE_BYTES // 4  # the tasks of all buyers in a zone, encoded, so that a record holds them
 CHUNK_BYTES = 256 * 2**10  # one piece of a task, result or datum; up to this size it travels inline
 MAX_PAYLOAD_BYTES = 128 * 2**20  # one task, result or datum
+ENVELOPE_BYTES = 2**20  # messages to one peer share an envelope until their payloads pass this
 MAX_PARAMS_BYTES = 4096  # a trading task's parameters, as JSON
 MAX_ARRAY_ITEMS = 65536  # any one msgpack array
 MAX_MAP_ITEMS = 2048  # any one msgpack map
@@ -17,6 +19,7 @@ MAX_SERVERS = 64  # servers of one supplier
 MAX_SLOTS = 4096  # slots of one server
 MAX_WAITING = 1024  # requests that one device may have waiting at the manager
 MAX_TASKS = 2048  # tasks of one buyer
+MAX_WANTED = 4096  # places in one seller's list
 MAX_SELLERS = 4096  # sellers in a zone
 MAX_EPSILON_MILLI = 100_000  # the largest ε, in thousandths
 QUANTUM = 1000  # Q: scores and rewards are integers from 0 to Q

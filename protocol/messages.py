@@ -1,6 +1,6 @@
 """The messages that both markets share: joining, rounds and large payloads."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,39 +15,26 @@ from hushmatch.protocol.values import (
     Noised,
     Percent,
     Piece,
-    Role,
     Signature,
     Size,
     Text,
     Token,
 )
 
-REGISTRY: dict[str, type["Message"]] = {}
-
 
 class Message(Model):
-    """A message travels as `[class name, fields]`, only along its `routes`, and either signed or sealed."""
-
-    routes: ClassVar[tuple[tuple[Role, Role], ...]]
-    signed: ClassVar[bool] = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        REGISTRY[cls.__name__] = cls
+    """A message travels as `[class name, fields]`. `routes.py` says between whom, and whether signed or sealed."""
 
 
-Routes = tuple[tuple[Role, Role], ...]
-FROM_VOTERS: Routes = (("supplier", "manager"), ("buyer", "platform"), ("seller", "platform"))
-FROM_MEMBERS: Routes = (("device", "manager"), *FROM_VOTERS)
-TO_VOTERS: Routes = tuple((to, sender) for sender, to in FROM_VOTERS)
-TO_MEMBERS: Routes = tuple((to, sender) for sender, to in FROM_MEMBERS)
+class StandingInput(Message):
+    """What a voter brings to every round, until it sends another."""
+
+    version: Count = Field(description="Grows with each change.")
 
 
 class Hello(Message):
     """Asks the coordinator for a session."""
 
-    routes = FROM_MEMBERS
-    signed = True
     nonce: Token = Field(description="Random; the answer repeats it.")
     versions: list[Count] = Field(description="The protocol versions that the sender speaks.")
 
@@ -75,7 +62,6 @@ class Terms(Model):
 class Welcome(Message):
     """Opens a session."""
 
-    routes = TO_MEMBERS
     nonce: Token = Field(description="From the `Hello`.")
     version: Count = Field(description="The protocol version chosen.")
     session: Count = Field(description="Goes in every later envelope to the coordinator.")
@@ -86,7 +72,6 @@ class Welcome(Message):
 class Notice(Message):
     """Tells a member that its session or its input needs attention."""
 
-    routes = TO_MEMBERS
     code: Literal["rejoin", "resend", "superseded", "revoked", "version", "full"] = Field(description="What is wrong.")
     session: Count = Field(description="The session meant; 0 if the coordinator knows of none.")
 
@@ -94,7 +79,6 @@ class Notice(Message):
 class Heartbeat(Message):
     """Says that a member is there, and how much it can take on."""
 
-    routes = FROM_MEMBERS
     standing: Count = Field(description="The version of its standing input; 0 from a device.")
     as_of: Count = Field(description="The last committed round that `free` accounts for.")
     free: dict[Name, Count] = Field(description="Free slots by server, or matches allowed by task id.")
@@ -105,13 +89,10 @@ class Heartbeat(Message):
 class Goodbye(Message):
     """Leaves at once, so that no round waits for the sender."""
 
-    routes = FROM_MEMBERS
-
 
 class View(Message):
     """What a member must know of the others."""
 
-    routes = TO_MEMBERS
     version: Count = Field(description="Changes whenever the contents do.")
     revocations: bytes = Field(description="The site's signed revocations, or empty.")
     sellers: list[Name] = Field(description="For a buyer, the sellers to rank; otherwise empty.")
@@ -128,8 +109,6 @@ class Tender(Model):
 class Call(Message):
     """Asks every voter for a `Heartbeat` now, before a proposal."""
 
-    routes = TO_VOTERS
-    signed = True
     number: Count = Field(description="The heartbeat repeats it.")
     tenders: list[Tender] = Field(description="Under a bidding policy, what to bid for; otherwise empty.")
 
@@ -151,8 +130,6 @@ class Header(Model):
 class Proposal(Message):
     """A record for voters to check."""
 
-    routes = TO_VOTERS
-    signed = True
     header: Header = Field(description="What is acknowledged.")
     roster: bytes = Field(description="An encoded `OffloadRoster` or `TradeRoster`.")
     body: bytes = Field(description="An encoded `OffloadBody` or `TradeBody`.")
@@ -162,7 +139,6 @@ class Proposal(Message):
 class Ack(Message):
     """Agrees to a record."""
 
-    routes = FROM_VOTERS
     record: Hash = Field(description="The header's hash.")
     signature: Signature = Field(description='Over `record`, with the purpose "ack".')
 
@@ -170,7 +146,6 @@ class Ack(Message):
 class Refusal(Message):
     """Disagrees with a record."""
 
-    routes = FROM_VOTERS
     record: Hash = Field(description="The header's hash.")
     reason: Text = Field(description="For the coordinator's log.")
 
@@ -178,18 +153,12 @@ class Refusal(Message):
 class Commit(Message):
     """Makes a record final. Its envelope holds nothing else, and is passed on whole as proof."""
 
-    routes = TO_MEMBERS
-    signed = True
     header: Header = Field(description="The record that every voter acknowledged.")
-
-
-BETWEEN_PARTIES: Routes = (("device", "supplier"), ("supplier", "device"))
 
 
 class Fetch(Message):
     """Asks for pieces of a payload that was too large to travel inline."""
 
-    routes = (*BETWEEN_PARTIES, ("buyer", "seller"))
     id: Count = Field(description="The request's or the delivery's id.")
     offsets: Annotated[list[Size], Field(max_length=16)] = Field(description="Multiples of the chunk size.")
 
@@ -197,7 +166,6 @@ class Fetch(Message):
 class Chunk(Message):
     """One piece of a large payload."""
 
-    routes = (*BETWEEN_PARTIES, ("seller", "buyer"))
     id: Count = Field(description="From the `Fetch`.")
     offset: Size = Field(description="Where it starts.")
     data: Piece = Field(description="A full chunk, or all that is left.")
@@ -206,12 +174,8 @@ class Chunk(Message):
 class Inquiry(Message):
     """Asks a coordinator how its market is doing."""
 
-    routes = (("operator", "manager"), ("operator", "platform"))
-    signed = True
-
 
 class Status(Message):
     """Answers an `Inquiry`, with released values only."""
 
-    routes = (("manager", "operator"), ("platform", "operator"))
     json_text: str = Field(description="A JSON object; its keys are not part of the protocol.")

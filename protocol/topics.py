@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hushmatch.protocol import limits
 from hushmatch.protocol.values import Role
 
 PREFIX_PATTERN = r"^[A-Za-z0-9_-]+(/[A-Za-z0-9_-]+)*$"
@@ -24,6 +25,10 @@ HEARS: dict[Role, tuple[Role, ...]] = {
     "platform": ("buyer", "seller", "operator"),
     "operator": ("manager", "platform"),
 }
+
+
+def heartbeat_s(role: Role) -> float:
+    return limits.HEARTBEAT_S if role in VOTERS else limits.DEVICE_HEARTBEAT_S
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,18 @@ class Model(BaseModel):
     model_config = ConfigDict(strict=True, defer_build=True, hide_input_in_errors=True)
 
 
+def to_millionths(price: float) -> int:
+    return round(price * limits.PRICE_SCALE)
+
+
 def pack(value: object) -> bytes:
     packed: bytes = msgpack.packb(value, default=vars)
     return packed
+
+
+def storable(value: object) -> Any:
+    """A copy of a user's value, as a store would give it back. One that cannot be stored raises now, not later."""
+    return msgpack.unpackb(pack(value), strict_map_key=False)
 
 
 def unpack(data: bytes, max_items: int = limits.MAX_ARRAY_ITEMS) -> Any:

@@ -3,11 +3,18 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from rig import Processes, unavailable
+from rig import ROOT, Processes, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out whatever starts other programs."""
+    for item in items:
+        if "processes" in item.fixturenames or {"system", "cli"} & set(item.path.relative_to(ROOT).parts):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
 from hushmatch.lab.testbed import MemorySite
@@ -59,6 +60,69 @@ async def take(deliveries, count):
         return [await anext(deliveries) for _ in range(count)]
 
 
+async def timed_offloads(device, seconds):
+    times, until = [], now() + seconds
+    while (began := now()) < until:
+        await device.offload("echo", b"", HERE)
+        times.append(now() - began)
+        await asyncio.sleep(0.1)
+    return times
+
+
+async def replace_key(site, role):
+    await site.stop(role)
+    site.site.revoke([role])
+    site.site.enroll(role, [role])
+    del site.machines[role]
+
+
+def driver(agent):
+    return runner_of(agent).started()
+
+
+def counters(agent):
+    return driver(agent).services.out.counters
+
+
+def ledger(agent):
+    return driver(agent).services.ledger
+
+
+def chain(coordinator):
+    return driver(coordinator).parts.coordination.rounds.chain
+
+
+def around(owner, name, wrapper):
+    """Replace one object's public method with `wrapper(original, *arguments)`."""
+    assert not name.startswith("_")
+    setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
+
+
+def on_receiving(agent, kind, wrapper):
+    """Have an agent call `wrapper(handle, envelope, message)` for each message of a kind, in place of handling it."""
+    handlers = driver(agent).handlers[kind]
+
+    def handle(envelope, message):
+        for handler in handlers:
+            handler(envelope, message)
+
+    driver(agent).handlers[kind] = [functools.partial(wrapper, handle)]
+
+
+def on_sending(agent, kind, change):
+    """Have an agent send `change(message)` in place of each sealed message of a kind, or nothing if that is None."""
+
+    def changed(send, peer, message, *size):
+        if sent := change(message) if isinstance(message, kind) else message:
+            send(peer, sent, *size)
+
+    around(driver(agent).services.out, "send", changed)
+
+
+def cut_off(site, names):
+    site.broker.fate = lambda sender, receiver, *_: [] if sender.name in names or receiver.name in names else [0.001]
+
+
 def unavailable(reason):
     """Skip the test. CI installs all that tests need, so there it fails instead."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
@@ -82,6 +146,13 @@ def wait_until(holds, seconds=20, what="the condition"):
         assert time.monotonic() < deadline, f"{what} did not hold within {seconds} s"
         time.sleep(0.05)
     return result
+
+
+async def eventually(holds, seconds=30):
+    """`wait_until` for a test whose own agents must keep running."""
+    async with asyncio.timeout(seconds):
+        while not holds():
+            await asyncio.sleep(0.01)
 
 
 def listening(port):

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -45,9 +45,9 @@ def run(
     """Run agents until they are stopped."""
     import asyncio
 
-    from hushmatch.agents.config_file import load_config
-    from hushmatch.agents.errors import Revoked
-    from hushmatch.agents.standalone import Standalone
+    from hushmatch.agents import Revoked
+    from hushmatch.agents.config.file import load_config
+    from hushmatch.agents.operations.standalone import Standalone
 
     start_logs(log_json, "WARNING" if quiet else "INFO")
     allow_many_connections()
@@ -89,18 +89,19 @@ def offload(
     """Offload standard input, and print the result."""
     import asyncio
 
-    from hushmatch.agents.device import Device
+    from hushmatch.agents import Device
+    from hushmatch.agents.config.file import load_config
+    from hushmatch.agents.offloading.device.config import DeviceConfig
     from hushmatch.protocol.limits import MAX_PAYLOAD_BYTES
 
-    device, place = Device(config), parse_context(context)
-    settings = device.config.broker
-    settings.connect_timeout_s = min(settings.connect_timeout_s, deadline or device.config.deadline_s)
+    settings, place = cast(DeviceConfig, load_config(config, "device")), parse_context(context)
+    settings.broker.connect_timeout_s = min(settings.broker.connect_timeout_s, deadline or settings.deadline_s)
     if place is not None:
-        device.config.grid().cell(place)
+        settings.grid().cell(place)
     task = sys.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1)
 
     async def send() -> None:
-        async with device:
+        async with Device(settings) as device:
             result = await device.offload(kind, task, place, deadline_s=deadline)
         sys.stdout.buffer.write(result.data)
 
@@ -112,8 +113,8 @@ def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
     """Show what an agent has released, and what an observer could now infer."""
     import math
 
-    from hushmatch.agents.accounts import spending
-    from hushmatch.agents.config_file import load_config
+    from hushmatch.agents.config.file import load_config
+    from hushmatch.agents.operations.accounts import spending
 
     spent = spending(load_config(config))
     if as_json:
@@ -147,8 +148,8 @@ def receipts(config: ConfigArgument, as_json: JsonOption = False) -> None:
     """Export what an agent owes or is owed, as CSV."""
     from itertools import chain
 
-    from hushmatch.agents import accounts
-    from hushmatch.agents.config_file import load_config
+    from hushmatch.agents.config.file import load_config
+    from hushmatch.agents.operations import accounts
     from hushmatch.lab.spreadsheet import write_rows
 
     rows = accounts.receipts(load_config(config))
@@ -163,8 +164,8 @@ def doctor(config: ConfigArgument, as_json: JsonOption = False) -> None:
     """Test the broker's name, TLS, the clock, the access rules and a round trip, and name the fix."""
     import asyncio
 
-    from hushmatch.agents.config_file import load_config
-    from hushmatch.agents.doctor import Finding, examine
+    from hushmatch.agents.config.file import load_config
+    from hushmatch.agents.operations.doctor import Finding, examine
 
     async def gather() -> list[Finding]:
         findings = []

@@ -57,6 +57,7 @@ def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
 def privacy(
     effort: Annotated[float, typer.Option(min=0.1, max=1000, help="Multiplies the samples, and so the time.")] = 1,
     plot: Annotated[Path, typer.Option(metavar="OUT.png", dir_okay=False)] = Path("privacy-audit.png"),
+    seed: Annotated[int | None, typer.Option(help="Repeat a run exactly. [default: the system's randomness]")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Attack the real agents' noise statistically, and print a lower bound on ε beside each claim."""
@@ -69,7 +70,7 @@ def privacy(
 
     findings = []
     with progress("running agents under neighbouring secrets", len(privacy_audit.EXPERIMENTS)) as update:
-        work = (joblib.delayed(privacy_audit.run_experiment)(e.name, effort) for e in privacy_audit.EXPERIMENTS)
+        work = (joblib.delayed(privacy_audit.run_experiment)(e.name, effort, seed) for e in privacy_audit.EXPERIMENTS)
         for finding in joblib.Parallel(n_jobs=-1, return_as="generator")(work):
             findings.append(finding)
             update(advance=1)

@@ -117,8 +117,8 @@ def enroll(
     """Write SITE/agents/NAME.toml, ready to run. It takes effect at once on a running site."""
     import sys
 
-    from hushmatch.agents.key_request import KeyRequest
     from hushmatch.agents.site import Site
+    from hushmatch.agents.site.key_request import KeyRequest
     from hushmatch.cli.commands.agent import parse_context
 
     settings = given(
@@ -161,8 +161,8 @@ def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:
 @app.command()
 def request(name: str, folder: Annotated[Path, typer.Option(file_okay=False, help="Where to write.")] = Path()) -> None:
     """Make an agent's keys on its own machine. Only NAME.request need leave it."""
-    from hushmatch.agents.key_request import write_request
     from hushmatch.agents.site import require_name
+    from hushmatch.agents.site.key_request import write_request
 
     require_name(name)
     key, public = write_request(folder, name)

@@ -4,7 +4,7 @@ import { inline, serve } from "./lib/chunks.js";
 import { EMPTY, Invalid, hex, ifValid, need, randomId, same } from "./lib/codec.js";
 import { command } from "./lib/command.js";
 import { loadConfig } from "./lib/config.js";
-import { checkMatching } from "./lib/matching.js";
+import { checkMatching, placeOf, wanted } from "./lib/matching.js";
 import { Member, RESEND_MS, die, now } from "./lib/member.js";
 import { recordHash } from "./lib/records.js";
 
@@ -20,12 +20,12 @@ class Seller extends Member {
   constructor(config) {
     const inboxes = (name) => [`${name}/platform`, `${name}/buyer`, "_trading/platform"];
     super(config, { coordinatorName: "platform", inboxes, heartbeatMs: 500 });
-    this.collectors = new Map(Object.entries(config.collectors).map(([name, c]) => [name, command(c, config.folder)]));
-    if (!this.collectors.size) throw new Error("the config has no [collectors]");
+    this.collectors = Object.values(config.collectors).map((collector) => command(collector, config.folder));
+    if (!this.collectors.length) throw new Error("the config has no [collectors]");
     this.preferences = {
       version: 1,
       salt: randomBytes(32),
-      tasks: [...this.collectors.keys()],
+      tasks: Object.keys(config.collectors).map(wanted),
       min_price: Math.round(config.min_price * 1e6),
       capacity: config.capacity,
     };
@@ -82,7 +82,7 @@ class Seller extends Member {
     const until = now() + withinMs + GRACE_MS;
     let data = null;
     try {
-      const collect = this.collectors.get(`${task.buyer}/${task.name}`) ?? this.collectors.get(task.name);
+      const collect = this.collectors[placeOf(this.preferences.tasks, task)];
       const line = { name: task.name, params: JSON.parse(task.params), price: task.price / 1e6, buyer: task.buyer };
       data = await collect(`${JSON.stringify(line)}\n`, withinMs);
     } catch (error) {

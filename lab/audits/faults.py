@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,18 +14,15 @@ from hushmatch.agents import (
     Buyer,
     Device,
     HushmatchError,
-    Manager,
-    Platform,
-    Seller,
     StorageError,
-    Supplier,
     Task,
 )
-from hushmatch.agents.actor import Actor
+from hushmatch.agents.config.roles import ROLES, resolve
+from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.broker.memory import MemoryLink
 from hushmatch.lab.audits.referee import Broken, Referee
 from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.testbed.machines import Crash, Machine
+from hushmatch.lab.testbed.machines import Crash
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.protocol.limits import CHUNK_BYTES
 
@@ -34,16 +32,16 @@ RECOVERY_S = 45.0  # long enough for any back-off that the storm can cause
 PRICED = Task("air", price=2, max_spend=30, deliver_within_s=6)
 FREE = Task("noise", sellers=2, deliver_within_s=6)
 
-CAST: dict[str, tuple[type[Actor[Any]], dict[str, Any]]] = {
-    "manager": (Manager, {}),
-    "platform": (Platform, {"round_interval_s": 0.7}),
-    "acme": (Supplier, {"servers": [{"name": "main", "slots": 2}]}),
-    "bolt": (Supplier, {}),
-    "pi-1": (Device, {"daily_budget": float("inf"), "deadline_s": DEADLINE_S}),
-    "pi-2": (Device, {"deadline_s": DEADLINE_S}),
-    "ann": (Seller, {"capacity": 2}),
-    "bob": (Seller, {}),
-    "city": (Buyer, {}),
+CAST: dict[str, tuple[str, dict[str, Any]]] = {
+    "manager": ("manager", {}),
+    "platform": ("platform", {"round_interval_s": 0.7}),
+    "acme": ("supplier", {"servers": [{"name": "main", "slots": 2}]}),
+    "bolt": ("supplier", {}),
+    "pi-1": ("device", {"daily_budget": float("inf"), "deadline_s": DEADLINE_S}),
+    "pi-2": ("device", {"deadline_s": DEADLINE_S}),
+    "ann": ("seller", {"capacity": 2}),
+    "bob": ("seller", {}),
+    "city": ("buyer", {}),
 }
 
 
@@ -71,11 +69,13 @@ class Storm:
         self.copies = 0.0 if crash else self.rng.choice([0, 0.1])
         self.delay_s = 0.002 if crash else self.rng.choice([0.002, 0.03, 0.3])
         self.offloads_made = 0
+        self.wire = hashlib.sha256()
+        if narrate:
+            site.broker.taps.append(lambda topic, payload: self.wire.update(topic.encode() + payload))
         site.broker.fate = self.fate
         for name, (role, settings) in CAST.items():
-            site.config(role.role, name, settings)
-            site.machines[name] = Machine(site.broker, f"{seed} {name}")
-            site.machines[name].power_cuts = self.rng.random() < 0.5
+            site.config(role, name, settings)
+            site.machine(name).power_cuts = self.rng.random() < 0.5
         if crash:
             site.machines[crash[0]].crash_at_step = crash[1]
 
@@ -107,7 +107,8 @@ class Storm:
             self.say("CALM")
             await self.referee.recovers(RECOVERY_S)
             self.over = True
-            self.site.agents["platform"].leaving = True  # no more rounds, so that what is under way can finish
+            # There are no more rounds, so that what is under way can finish.
+            self.site.driver("platform").parts.coordination.rounds.leave(self.loop.time())
             await self.referee.settles(RECOVERY_S)
             for life in lives:
                 life.cancel()
@@ -143,13 +144,14 @@ class Storm:
 
     async def keep_alive(self, name: str) -> None:
         role, settings = CAST[name]
-        code: dict[type, list[object]] = {
-            Supplier: [{"work": self.handler(name)}],
-            Seller: [dict.fromkeys(["air", "noise"], self.collector(name))],
+        code: dict[str, list[object]] = {
+            "supplier": [{"work": self.handler(name)}],
+            "seller": [dict.fromkeys(["air", "noise"], self.collector(name))],
         }
         while True:
             try:
-                agent = await self.site.start(role, name, settings, *code.get(role, []))
+                make = resolve(str(ROLES[role].agent))
+                agent = await self.site.start(make(self.site.config(role, name, settings), *code.get(role, [])))
                 if isinstance(agent, Device):
                     async with asyncio.TaskGroup() as group:
                         for _ in range(2):
@@ -195,7 +197,7 @@ class Storm:
                 self.referee.offloaded(device.name, result.data == task[::-1])
             except HushmatchError as error:
                 self.say(f"ERROR {task[:8].hex()} at {device.name}: {error!r}")
-                device.check_running()
+                runner_of(device).running()
             finally:
                 self.referee.offloading -= 1
             if self.loop.time() - began_at > DEADLINE_S + 0.5:
@@ -225,6 +227,7 @@ def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool =
                 for name in list(site.agents):
                     with contextlib.suppress(Exception):
                         await site.crash(name)
+            storm.say(f"END; the SHA-256 of all that was published is {storm.wire.hexdigest()}")
             referee = storm.referee
             return Outcome(seed, broken, referee.results.total(), len(referee.seen), referee.crashes, storm.lines or [])
 

@@ -1,5 +1,5 @@
-"""Attacks the real agents statistically. Each experiment runs them under two neighbouring secrets, with the operating
-system's randomness, and looks only at what they send.
+"""Attacks the real agents statistically. Each experiment runs them under two neighbouring secrets, and looks only at
+what they send. Their randomness is the operating system's, unless a seed is given.
 
 The coordinator and the policy are chosen to be as revealing as the protocol allows. Time is virtual.
 """
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from hushmatch.agents import Declined, Device, HandlerError, Task
-from hushmatch.agents.reporter import FULL_ENOUGH
+from hushmatch.agents.offloading.supplier.reporter import FULL_ENOUGH
 from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories
 from hushmatch.lab.simulation.figures import COLOURS, new_figure
 from hushmatch.lab.testbed import MemorySite
@@ -26,8 +26,8 @@ from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.offload_policy import Forecast, OffloadPolicy
 from hushmatch.mechanisms.trade_policy import TradePolicy
-from hushmatch.protocol.offloading import NO_TABLE, Decline, Report, Requests, Tasks
-from hushmatch.protocol.trading import Demand
+from hushmatch.protocol.offloading.messages import NO_TABLE, Decline, Report, Requests, Tasks
+from hushmatch.protocol.trading.messages import Demand
 
 WEST, EAST = (0.01, 0.5), (0.99, 0.5)
 BLOCK = FULL_ENOUGH
@@ -70,9 +70,9 @@ class Experiment:
     observe: Callable[[MemorySite, bool, int], Awaitable[Sequence[Any]]]
     bound: Callable[[Sequence[Any], Sequence[Any]], float] = lower_bound
 
-    def run(self, effort: float = 1) -> "Finding":
+    def run(self, effort: float = 1, seed: int | None = None) -> "Finding":
         async def under(secret: bool) -> Sequence[Any]:
-            async with MemorySite() as site:
+            async with MemorySite(None if seed is None else 2 * seed + secret) as site:
                 return await self.observe(site, secret, max(20, round(effort * self.samples)))
 
         logging.disable(logging.WARNING)  # handlers and scorers fail here on purpose
@@ -133,7 +133,8 @@ async def exchanges(site: MemorySite, west: bool, samples: int) -> list[Hashable
     await _offloading(site, TwoSides)
     site.wiretap.record(lambda sender, recipient: sender == "pi")
     device = await site.device("pi", daily_budget=math.inf, min_score=0.7, deadline_s=600)
-    site.broker.fate = lambda sender, receiver, *_: [] if receiver.name == "pi" and random.random() < 0.3 else [0]
+    rng = random.Random(site.machine("network").token(16))
+    site.broker.fate = lambda sender, receiver, *_: [] if receiver.name == "pi" and rng.random() < 0.3 else [0]
     await _offload(device, WEST if west else EAST, samples)
     said: defaultdict[int, set[Hashable]] = defaultdict(set)
     for heard in site.wiretap.heard:
@@ -146,7 +147,7 @@ async def exchanges(site: MemorySite, west: bool, samples: int) -> list[Hashable
                         else getattr(part, "label", None)
                     )
     stories = [frozenset(words) for words in said.values()]
-    return random.sample(stories, len(stories))
+    return rng.sample(stories, len(stories))
 
 
 async def lone_devices(site: MemorySite, far: bool, samples: int) -> list[float]:
@@ -223,8 +224,8 @@ EXPERIMENTS = [
 ]
 
 
-def run_experiment(name: str, effort: float = 1) -> Finding:
-    return next(experiment for experiment in EXPERIMENTS if experiment.name == name).run(effort)
+def run_experiment(name: str, effort: float = 1, seed: int | None = None) -> Finding:
+    return next(experiment for experiment in EXPERIMENTS if experiment.name == name).run(effort, seed)
 
 
 def plot(findings: Sequence[Finding], path: Path) -> None:

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hushmatch.agents import Delivery, Task
-from hushmatch.agents.ledger import Totals
-from hushmatch.agents.store import Store
+from hushmatch.agents.runtime.ledger import TOTALS, Totals
+from hushmatch.agents.runtime.store import Store
 from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.protocol import limits
 from hushmatch.protocol.messages import Commit, Proposal
-from hushmatch.protocol.offloading import Report, Requests
+from hushmatch.protocol.offloading.messages import Report, Requests
 from hushmatch.protocol.topics import BROADCAST
-from hushmatch.protocol.trading import Receipt, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import Receipt, TradeBody, TradeRoster
 from hushmatch.protocol.values import parse
 
 
@@ -158,7 +158,7 @@ class Referee:
                 kept = all(audit.header(round).hash() == record for round, record in commits.items())
                 self._require(kept, "a committed round was replaced")
         for name in self.site.machines:
-            charged = Totals(*self._store(name).get("agent", "totals", ())).releases
+            charged = (self._store(name).load(TOTALS) or Totals()).releases
             released = len(self._fresh[name]) + sum(len(report.blocks) for report in self._reports[name].values())
             self._require(released <= charged, "a release was sent, and its charge was lost")
         self._require(len(self._fresh["pi-2"]) <= 1, "a device released ahead of its budget")

@@ -4,30 +4,33 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
-from hushmatch.agents.config import AgentConfig
-from hushmatch.agents.config_file import load_config
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.file import load_config
 from hushmatch.agents.errors import ConfigError, StorageError
-from hushmatch.agents.round_log import LoggedRound, RoundLog
+from hushmatch.agents.runtime.round_log import CHECKPOINT, LoggedRound, RoundLog
+from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
-from hushmatch.agents.store import Store
+from hushmatch.lab.audits.version_1 import logged_preferences
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Credential, detach, verify
 from hushmatch.protocol.messages import Header
-from hushmatch.protocol.offloading import OffloadBody, OffloadRoster
-from hushmatch.protocol.selection import Fleet
-from hushmatch.protocol.stability import Market, courted
+from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
+from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.rounds.history import FORKS, LAST_COMMIT
+from hushmatch.protocol.sessions.coordinator import CREDENTIALS
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
-from hushmatch.protocol.trading import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.trading.stability import Market, courted
 from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack
 
 Opening = TypeVar("Opening", Demand, Preferences)
-Voters = list[tuple[str, str]]  # roles and names
+Voters = list[tuple[str, str]]
 
 
 class Checkpoint(Model):
@@ -54,8 +57,8 @@ class LogAudit:
         self.log = RoundLog(store)
         self._fleet = lru_cache(8)(lambda hash: Fleet(parse(OffloadRoster, self._roster(hash))))
         self._market = lru_cache(8)(lambda hash: Market(parse(TradeRoster, self._roster(hash))))
-        self._demand = lru_cache(1024)(lambda hash: self._opened(Demand, hash))
-        self._preferences = lru_cache(8192)(lambda hash: self._opened(Preferences, hash))
+        self._demand = lru_cache(1024)(lambda hash: self._opened(partial(parse, Demand), hash))
+        self._preferences = lru_cache(8192)(lambda hash: self._opened(logged_preferences, hash))
         self._keys: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
 
     def run(
@@ -92,7 +95,7 @@ class LogAudit:
         return read_commit(next(self.log.rounds(round, round)).signed_commit, self._me.sign_key)
 
     def _checkpoint(self) -> Checkpoint:
-        if not (signed := self.log.store.get("agent", "checkpoint")):
+        if not (signed := self.log.store.load(CHECKPOINT)):
             return Checkpoint(coordinator=self._me.sign_key, round=0, record=NOTHING)
         checkpoint = parse(Checkpoint, detach(self._site_key, "checkpoint", signed))
         if checkpoint.coordinator != self._me.sign_key:
@@ -100,7 +103,7 @@ class LogAudit:
         return checkpoint
 
     def _read_credentials(self) -> None:
-        for _, signed in self.log.store.items("credentials"):
+        for _, signed in self.log.store.items(CREDENTIALS):
             if (credential := Credential.read(signed, self._site_key)).zone == self._me.zone:
                 self._keys[credential.role, credential.name].append(credential.sign_key)
 
@@ -142,8 +145,8 @@ class LogAudit:
             raise Violation("record", "its roster is missing or altered")
         return roster
 
-    def _opened(self, model: type[Opening], hash: bytes) -> Opening:
-        if not isinstance(data := self.log.input(hash), bytes) or (opened := parse(model, data)).commitment() != hash:
+    def _opened(self, read: Callable[[bytes], Opening], hash: bytes) -> Opening:
+        if not isinstance(data := self.log.input(hash), bytes) or (opened := read(data)).commitment() != hash:
             raise Violation("record", "an input does not open its commitment")
         return opened
 
@@ -187,9 +190,9 @@ def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, byte
                 contextlib.suppress(ConfigError, StorageError),
                 contextlib.closing(Store.inspect(load_config(site.path(agent.name)).store)) as store,
             ):
-                credential, last = store.get("agent", "last_commit", (b"", b""))
+                credential, last = store.load(LAST_COMMIT) or (b"", b"")
                 commits = [last] if credential == coordinator.identity.credential else []
-                yield from ((agent.name, commit) for commit in (*commits, *store.get("forks", me.sign_key, ())))
+                yield from ((agent.name, commit) for commit in (*commits, *(store.get(FORKS, me.sign_key) or ())))
 
 
 def _signs(key: bytes, record: bytes, signature: object) -> bool:

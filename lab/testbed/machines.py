@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from hushmatch.agents.errors import StorageError
-from hushmatch.agents.host import Host
-from hushmatch.agents.store import SCHEMA, Store, Urgency
-from hushmatch.agents.workers import Outcome, Workers
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.store import SCHEMA, Store
+from hushmatch.agents.runtime.workers import Outcome, Workers
 from hushmatch.broker.link import Link, Receiver
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.broker.settings import BrokerSettings
 from hushmatch.lab.testbed.virtual_time import VirtualLoop
 from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.errors import HushmatchError
+from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.topics import Topics
 
 
@@ -25,21 +26,19 @@ class Crash(HushmatchError):
 
 
 class Machine(Host):
-    """Given a seed, all its randomness follows from it. With none, noise comes from the operating system as it does
-    live.
-    """
+    """All its randomness follows from its seed. With none, it comes from the operating system, as it does live."""
 
     def __init__(self, broker: MemoryBroker, seed: str | None = None) -> None:
         self.broker = broker
         self.disk_full = False
         self.wall_offset_s = 1.8e9
-        self.steps = 0  # one before and one after each commit, and one before each publication
+        self.steps = 0  # There is one before and one after each commit, and one before each publication.
         self.crash_at_step: int | None = None
-        self.power_cuts = False  # whether a crash also loses what was written but not synced
+        self.power_cuts = False  # If so, a crash reboots it, and loses what was written but not synced.
         self.on_crash: Callable[[Crash], None] = lambda crash: None
         self.dead = False
         self._generator = random.Random(seed) if seed else None
-        self._booted_at = -100.0
+        self._boots, self._booted_at = 1, -100.0
         self.database = sqlite3.connect(":memory:", isolation_level=None)
         self.database.executescript(SCHEMA)
 
@@ -48,12 +47,17 @@ class Machine(Host):
             self.dead, self.crash_at_step = True, None
             if self.power_cuts:
                 self.database.rollback()
-                self._booted_at = asyncio.get_running_loop().time()
+                self.reboot()
             self.on_crash(Crash("the machine crashed"))
 
     def skip(self, seconds: float) -> None:
-        """Add to the machine's uptime, without running the loop through that time."""
+        """Let time pass on this machine, without running the loop through it."""
         self._booted_at -= seconds
+        self.wall_offset_s += seconds
+
+    def reboot(self, uptime_s: float = 0) -> None:
+        """Put the disk in another boot of this machine, or in another machine, which has been up for this long."""
+        self._boots, self._booted_at = self._boots + 1, asyncio.get_running_loop().time() - uptime_s
 
     def step(self) -> None:
         self.steps += 1
@@ -76,6 +80,9 @@ class Machine(Host):
 
     def token(self, size: int) -> bytes:
         return self._generator.randbytes(size) if self._generator else super().token(size)
+
+    def boot_id(self) -> str:
+        return f"boot {self._boots}"
 
     def uptime_s(self) -> float:
         return asyncio.get_running_loop().time() - self._booted_at
@@ -105,7 +112,7 @@ class _Disk(Store):
 
     def commit(self) -> None:
         if self._machine.disk_full and self.urgency:
-            raise StorageError(f"{self.path}: cannot be written: the disk is full")
+            raise StorageError(f"{self.path.name}: cannot be written: the disk is full")
         self._machine.step()
         super().commit()
         self._machine.step()

@@ -2,29 +2,33 @@
 
 import asyncio
 import contextlib
+import os
+import random
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier
-from hushmatch.agents.actor import Actor
-from hushmatch.agents.config import AgentConfig
-from hushmatch.agents.config_file import check, load_config
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.file import check, load_config
+from hushmatch.agents.runtime.driver import Driver
+from hushmatch.agents.runtime.facade import Facade, runner_of
+from hushmatch.agents.runtime.user_code import Function
 from hushmatch.agents.site import Site
-from hushmatch.agents.user_code import Function
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.lab.testbed.machines import Machine
 from hushmatch.lab.testbed.wiretap import Wiretap
 
-A = TypeVar("A", bound=Actor[Any])
+A = TypeVar("A", bound=Facade[Any])
 
 
 class MemorySite:
     """Use it with `async with`. Each method starts an agent, and the coordinator that it needs.
 
     Keyword arguments are keys of the agent's config, such as `epsilon=1` or `servers=[...]`. A handler or
-    collector is a function, or whatever a config may give: "module:function" or a command.
+    collector is a function, or whatever a config may give: "module:function" or a command. Given a seed, the site's
+    keys and its agents' noise follow from it.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -36,7 +40,8 @@ class MemorySite:
 
     async def __aenter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="hushmatch-")
-        self.site = Site.create(Path(self._folder.name, "site"), {"urls": ["mqtt://127.0.0.1:1"]}, round_interval_s=0)
+        random_bytes = os.urandom if self._seed is None else random.Random(f"{self._seed} keys").randbytes
+        self.site = Site.create(Path(self._folder.name, "site"), {"urls": ["mqtt://127.0.0.1:1"]}, 0, random_bytes)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -48,30 +53,31 @@ class MemorySite:
     async def supplier(self, handlers: Mapping[str, Any], name: str | None = None, **settings: Any) -> Supplier:
         await self.manager()
         functions, named = _sorted_out(handlers)
-        return await self.start(Supplier, name, settings | {"handlers": named}, functions)
+        return await self.start(Supplier(self.config("supplier", name, settings | {"handlers": named}), functions))
 
     async def device(self, name: str | None = None, **settings: Any) -> Device:
         await self.manager()
-        return await self.start(Device, name, settings)
+        return await self.start(Device(self.config("device", name, settings)))
 
     async def seller(self, collectors: Mapping[str, Any], name: str | None = None, **settings: Any) -> Seller:
         await self.platform()
         functions, named = _sorted_out(collectors)
-        return await self.start(Seller, name, settings | {"collectors": named}, functions)
+        return await self.start(Seller(self.config("seller", name, settings | {"collectors": named}), functions))
 
     async def buyer(self, name: str | None = None, **settings: Any) -> Buyer:
         await self.platform()
-        return await self.start(Buyer, name, settings)
+        return await self.start(Buyer(self.config("buyer", name, settings)))
 
     async def manager(self, **settings: Any) -> Manager:
         """Call this first to give the manager settings of your own."""
-        return self.agents.get("manager") or await self.start(Manager, "manager", settings)
+        return self.agents.get("manager") or await self.start(Manager(self.config("manager", "manager", settings)))
 
     async def platform(self, **settings: Any) -> Platform:
-        return self.agents.get("platform") or await self.start(Platform, "platform", settings)
+        return self.agents.get("platform") or await self.start(Platform(self.config("platform", "platform", settings)))
 
-    def config(self, role: str, name: str, settings: Mapping[str, Any] | None = None) -> AgentConfig:
+    def config(self, role: str, name: str | None, settings: Mapping[str, Any] | None = None) -> AgentConfig:
         """Enroll an agent, unless that has been done."""
+        name = name or f"{role}-{1 + len(self.machines)}"
         if not (path := self.site.path(name)).exists():
             self.site.enroll(role, [name])
         config = load_config(path)
@@ -81,22 +87,28 @@ class MemorySite:
         self.wiretap.add(config)
         return config
 
-    async def start(
-        self, role: type[A], name: str | None, settings: Mapping[str, Any] | None = None, *arguments: Any
-    ) -> A:
-        """Start an agent of any class. One that has run before under this name gets its store back."""
-        name = name or f"{role.role}-{1 + len(self.machines)}"
+    def machine(self, name: str) -> Machine:
         if name not in self.machines:
             self.machines[name] = Machine(self.broker, None if self._seed is None else f"{self._seed} {name}")
-        machine = self.machines[name]
-        agent = role(self.config(role.role, name, settings), *arguments, host=machine)
-        machine.dead, machine.on_crash = False, agent.fail
-        self.agents[name] = await agent.__aenter__()
+        return self.machines[name]
+
+    async def start(self, agent: A) -> A:
+        """Start an agent made from `config`. One that has run before under its name gets its store back."""
+        runner, machine = runner_of(agent), self.machine(agent.name)
+        runner.host, machine.dead = machine, False
+        machine.on_crash = lambda crash: runner.driver.life.fail(crash) if runner.driver else None
+        await agent.__aenter__()
+        self.agents[agent.name] = agent
         return agent
+
+    def driver(self, name: str) -> Driver[Any]:
+        """What stands behind a running agent, for hushmatch's own tests."""
+        return runner_of(self.agents[name]).started()
 
     async def stop(self, name: str) -> None:
         if agent := self.agents.pop(name, None):
-            await agent.__aexit__(None, agent.error if self.machines[name].dead else None, None)
+            crash = runner_of(agent).started().life.error if self.machines[name].dead else None
+            await agent.__aexit__(None, crash, None)
 
     async def crash(self, name: str) -> None:
         self.machines[name].crash()

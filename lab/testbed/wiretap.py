@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hushmatch.agents.config import AgentConfig
+from hushmatch.agents.config.base import AgentConfig
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation

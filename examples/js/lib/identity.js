@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import nacl from "tweetnacl";
 import { EMPTY, hex, need, pack, sign, verify } from "./codec.js";
-import { MESSAGES, read } from "./schema.js";
+import { MESSAGES, VERSION, read } from "./schema.js";
 
 const MAX_MESSAGE_BYTES = 8388608;
 
@@ -54,13 +54,14 @@ export class Identity {
 
   signed(message) {
     const body = pack(["", 0, 0, [message]]);
-    return pack([1, this.#keys.credential, EMPTY, Buffer.concat([this.sign("message", body), body])]);
+    const version = message[0] === "Hello" ? 1 : VERSION; // Every release can read a Hello.
+    return pack([version, this.#keys.credential, EMPTY, Buffer.concat([this.sign("message", body), body])]);
   }
 
   sealed(peer, messages, session = 0, serial = 0) {
     const nonce = randomBytes(24);
     const payload = nacl.box.after(pack([peer.name, session, serial, messages]), nonce, peer.shared);
-    return pack([1, this.#keys.credential, nonce, payload]);
+    return pack([VERSION, this.#keys.credential, nonce, payload]);
   }
 
   open(envelope) {

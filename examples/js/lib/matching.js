@@ -2,6 +2,18 @@
 import { hash, need, pack, same } from "./codec.js";
 import { read } from "./schema.js";
 
+/** Reads a collector's name: `NAME`, `BUYER/NAME`, or a star and a slash before a name that holds a slash itself. */
+export function wanted(entry) {
+  const [, buyer = "*", task = entry] = /^(\*|[A-Za-z0-9][A-Za-z0-9_-]{0,39})\/(.+)$/s.exec(entry) ?? [];
+  return { buyer: buyer === "*" ? null : buyer, task };
+}
+
+/** Where a task stands in a seller's list: under its buyer's name, or else for any buyer. It is -1 if neither. */
+export function placeOf(liked, { buyer, name }) {
+  const find = (whose) => liked.findIndex((entry) => entry.buyer === whose && entry.task === name);
+  return find(buyer) >= 0 ? find(buyer) : find(null);
+}
+
 /** Returns the seller's matches, or null if it is not in the roster. Throws `Invalid` if it must refuse. */
 export function checkMatching(proposal, seller, { salt, tasks: liked, min_price, capacity }) {
   const { header } = proposal;
@@ -22,12 +34,12 @@ export function checkMatching(proposal, seller, { salt, tasks: liked, min_price,
     "the body does not fit the roster",
   );
   need(same(hash("matching", pack([matches])), header.outcome), "the matching does not match the header");
-  const commitment = hash("preferences", pack([salt, liked, min_price, capacity]));
+  const pairs = liked.map(({ buyer, task }) => [buyer ?? "", task]);
+  const commitment = hash("preferences", pack([salt, pairs, min_price, capacity]));
   need(same(commitment, commitments[me]), "my preferences are altered");
 
-  const position = ({ buyer, name }) => liked.indexOf(liked.includes(`${buyer}/${name}`) ? `${buyer}/${name}` : name);
   const order = tasks
-    .map((task, t) => ({ t, position: position(task), price: task.price }))
+    .map((task, t) => ({ t, position: placeOf(liked, task), price: task.price }))
     .filter((task) => task.position >= 0 && task.price >= min_price)
     .sort((a, b) => a.position - b.position || b.price - a.price || a.t - b.t)
     .map((task) => task.t);

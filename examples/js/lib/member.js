@@ -6,6 +6,7 @@ import { hex, ifValid, need, same } from "./codec.js";
 import { Identity } from "./identity.js";
 import { Link } from "./link.js";
 import { History, recordHash } from "./records.js";
+import { VERSION } from "./schema.js";
 import { State } from "./state.js";
 
 export const RESEND_MS = 1000;
@@ -59,7 +60,8 @@ export class Member {
     if (now() < this.#nextAt) return;
     this.#nextAt = now() + (this.session === null ? RESEND_MS : this.heartbeatMs);
     if (this.session !== null) return this.tell(this.heartbeat());
-    this.link.publish(this.coordinatorName, this.identity.signed(["Hello", { nonce: this.#nonce, versions: [1] }]));
+    const hello = ["Hello", { nonce: this.#nonce, versions: [VERSION] }];
+    this.link.publish(this.coordinatorName, this.identity.signed(hello));
   }
 
   /** Sends messages to the coordinator, if there is a session. */
@@ -89,7 +91,7 @@ export class Member {
   }
 
   onWelcome({ nonce, version, session, terms }, from) {
-    if (this.session !== null || !same(nonce, this.#nonce) || version !== 1) return;
+    if (this.session !== null || !same(nonce, this.#nonce) || version !== VERSION) return;
     if (terms?.bidding) throw new Error(`the manager runs ${terms.bidding}, whose privacy cost has no limit`);
     Object.assign(this, { coordinator: from, session, view: 0, call: 0, heardAt: now() });
     this.#nextAt = now() + this.heartbeatMs;
@@ -100,7 +102,7 @@ export class Member {
     if (code === "revoked") throw new Error("this agent is revoked");
     if (session !== (this.session ?? 0)) return;
     if (code === "superseded") throw new Error("this identity is running somewhere else");
-    if (code === "version") throw new Error(`the ${this.coordinatorName} does not speak version 1`);
+    if (code === "version") throw new Error(`the ${this.coordinatorName} does not speak version ${VERSION}`);
     if (this.session === null) return;
     if (code === "rejoin") this.rejoin();
     else this.joined();

@@ -1,6 +1,7 @@
 // The shapes and routes of all that a device or a seller receives. A type is a predicate.
 import { need, unpack } from "./codec.js";
 
+export const VERSION = 2;
 export const CHUNK_BYTES = 262144;
 export const MAX_PAYLOAD_BYTES = 134217728;
 
@@ -32,7 +33,7 @@ const listing = record({
 });
 
 const PARTS = {
-  envelope: tuple(oneOf(1), bytes, bytes, bytes),
+  envelope: tuple(oneOf(1, VERSION), bytes, bytes, bytes),
   body: tuple(str(), uint, uint, list(tuple(str(), isMap))),
   credential: record({ zone: name, name, role: str(), owner: str(), sign_key: bin32, box_key: bin32 }),
   revocations: record({ version: uint, keys: list(bin32) }),

@@ -4,7 +4,7 @@ import test from "node:test";
 import { Invalid, hex, pack, unpack } from "../lib/codec.js";
 import { Identity } from "../lib/identity.js";
 import { cellOf, tableIsSafe } from "../lib/labels.js";
-import { checkMatching } from "../lib/matching.js";
+import { checkMatching, placeOf, wanted } from "../lib/matching.js";
 import { leaf, proves, recordHash } from "../lib/records.js";
 import { MESSAGES } from "../lib/schema.js";
 
@@ -56,6 +56,12 @@ test("whole floats, extension types and integer keys are invalid", () => {
 test("the last feature changes fastest, and high is in the last cell", () => {
   const features = [{ low: 0, high: 1, cells: 16 }, { low: -4, high: 4, cells: 8 }];
   assert.equal(cellOf(features, [0.2, 4]), 3 * 8 + 7);
+});
+
+test("a buyer's name and a task's name are never confused", () => {
+  const liked = ["city/noise", "*/air/pm25", "µg/m3"].map(wanted);
+  const asked = [["city", "noise"], ["other", "city/noise"], ["other", "air/pm25"], ["air", "pm25"], ["a", "µg/m3"]];
+  assert.deepEqual(asked.map(([buyer, name]) => placeOf(liked, { buyer, name })), [0, -1, 1, -1, 2]);
 });
 
 for (const table of vectors.tables) {

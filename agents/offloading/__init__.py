@@ -1,0 +1,1 @@
+"""The offloading market: devices, suppliers and their manager."""

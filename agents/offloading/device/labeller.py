@@ -1,0 +1,127 @@
+"""A device's privacy boundary. A context's cell comes in, and only a charged, noised label goes out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hushmatch.agents.offloading.device.config import DeviceConfig
+from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.store import Store
+from hushmatch.mechanisms.budget import Budget
+from hushmatch.mechanisms.labels import Channel, release_point
+from hushmatch.mechanisms.noise import Noise, to_milli
+from hushmatch.protocol import limits
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.offloading.messages import LAPLACE_TABLE, NO_TABLE, Table, TableRequest
+from hushmatch.protocol.records import Record
+from hushmatch.protocol.values import Released, Secret
+
+Label = tuple[bytes, Released]
+
+TABLE_LIFE_S = 60.0
+USES_BEFORE_REFRESH = 16  # Otherwise a large fleet would download a table for nearly every request.
+AFTER_REFUSAL_S = 2.0
+
+
+class Spent(NamedTuple):
+    spent_milli: int = 0
+    releases: int = 0
+    last_at_s: float = 0.0
+    last_cost_milli: int = 0
+
+
+SPENT = Record("device", "budget", Spent)
+LAST_LABEL = Record("device", "label", tuple[bytes, Released])
+
+
+@dataclass(slots=True)
+class HeldTable:
+    """`channel` is None if the table was refused."""
+
+    id: bytes
+    edition: int
+    channel: Channel | None
+    good_until: float
+    uses: int = 0
+
+
+def budget_of(config: DeviceConfig, store: Store | None) -> Budget:
+    def milli(epsilon: float) -> float:
+        return epsilon if math.isinf(epsilon) else to_milli(epsilon)
+
+    cost = to_milli(config.epsilon) + to_milli(config.outcome_epsilon)
+    spent = (store.load(SPENT) if store else None) or Spent()
+    return Budget(cost, milli(config.daily_budget), milli(config.lifetime_cap), config.context is not None, *spent)
+
+
+class Labeller:
+    def __init__(
+        self, config: DeviceConfig, store: Store, ledger: Ledger, noise: Noise, ask: Callable[[TableRequest], None]
+    ) -> None:
+        self.grid = config.grid()
+        self.budget = budget_of(config, store)
+        self.bidding = False
+        self.psi = round(100 * config.psi)
+        self._epsilon_milli = to_milli(config.epsilon)
+        self._store, self._ledger, self._noise, self._ask = store, ledger, noise, ask
+        self.last = store.load(LAST_LABEL) or (NO_TABLE, Released(0))
+        self._tables: dict[str, HeldTable] = {}
+        self._asked_at: dict[str, float] = {}
+        self._released: Counter[Label] = Counter()
+
+    def label(self, kind: str, cell: Secret[int] | None, now: float, clock_s: float) -> tuple[Label, bool] | None:
+        """The label to offload under and whether it is fresh; or None while a table is awaited."""
+        if cell is None or self.budget.wait_s(clock_s):
+            return self.last, False
+        if self.bidding:
+            label = LAPLACE_TABLE, release_point(self.grid.centre(cell), self._epsilon_milli, self._noise)
+        else:
+            table = self._tables.get(kind)
+            if table is None or now > table.good_until:
+                self._request(kind, now)
+                return None
+            if table.channel is None:
+                return self.last, False
+            table.uses += 1
+            label = table.id, table.channel.release(cell, self._noise)
+        self.budget.spend(clock_s)
+        self._released[label] += 1
+        self.last = label
+        return label, True
+
+    def charge(self) -> None:
+        """Store this turn's releases. The driver sends nothing until that has been committed."""
+        if released := self._released:
+            budget = self.budget
+            detail = [[*label, count] for label, count in released.items()]
+            self._ledger.release("label", budget.cost_milli, detail, released.total())
+            self._store.save(SPENT, Spent(budget.spent_milli, budget.releases, budget.last_at_s, budget.cost_milli))
+            self._store.save(LAST_LABEL, self.last)
+            self._released = Counter()
+
+    def take(self, table: Table, now: float) -> None:
+        if self._asked_at.pop(table.kind, None) is None:
+            return
+        self._tables[table.kind] = HeldTable(NO_TABLE, table.edition, None, now + AFTER_REFUSAL_S)
+        if table.shape != self.grid.shape or table.id in (NO_TABLE, LAPLACE_TABLE):
+            raise Violation("table", "the table is for another grid than the one in this device's config")
+        channel = Channel(table.weights, self.grid.shape, self._epsilon_milli)
+        self._tables[table.kind] = HeldTable(table.id, table.edition, channel, now + TABLE_LIFE_S)
+
+    def note_edition(self, kind: str, edition: int, now: float) -> None:
+        table = self._tables.get(kind)
+        if table and table.edition != edition and table.uses >= USES_BEFORE_REFRESH:
+            self._request(kind, now)
+
+    def start_session(self, bidding: bool) -> None:
+        self.bidding = bidding
+        self._asked_at.clear()
+
+    def _request(self, kind: str, now: float) -> None:
+        if now - self._asked_at.get(kind, -math.inf) >= limits.RESEND_S / 4:
+            if len(self._asked_at) > limits.MAX_KINDS:
+                self._asked_at.clear()
+            self._asked_at[kind] = now
+            self._ask(TableRequest(kind=kind, epsilon=self._epsilon_milli, psi=self.psi))

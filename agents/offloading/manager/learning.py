@@ -1,0 +1,75 @@
+"""A manager's learners, one for each kind of task: suppliers' reports go in, and label tables come out."""
+
+from collections.abc import Callable
+
+from hushmatch.agents.offloading.manager.learner import Learner
+from hushmatch.agents.offloading.manager.offers import Lineup, Offers
+from hushmatch.agents.runtime.store import Store
+from hushmatch.protocol.envelope import Envelope, Peer
+from hushmatch.protocol.offloading.messages import Filed, Report, TableRequest
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf
+from hushmatch.protocol.sessions.coordinator import Members
+
+LAST_REPORTS = Shelf("reports", str, bytes)
+"""The id of each supplier's latest report, so that a repeated one is not learned from twice."""
+
+
+class Learning:
+    """Under a bidding policy the suppliers learn instead, and there are no learners."""
+
+    def __init__(
+        self,
+        new_learner: Callable[[str], Learner],
+        bidding: bool,
+        offers: Offers,
+        members: Members,
+        store: Store,
+        out: Output,
+    ) -> None:
+        self.learners: dict[str, Learner] = {}
+        self.bidding = bidding
+        self._new_learner, self._offers, self._members, self._store, self._out = (
+            new_learner,
+            offers,
+            members,
+            store,
+            out,
+        )
+        self._table_requests: dict[tuple[Peer, str], TableRequest] = {}
+
+    def learner(self, kind: str) -> Learner:
+        if kind not in self.learners:
+            self.learners[kind] = self._new_learner(kind)
+            self.learners[kind].serve_with(self._offers.lineup.servers_for(kind))
+        return self.learners[kind]
+
+    def lineup_changed(self, lineup: Lineup) -> None:
+        for kind, learner in self.learners.items():
+            learner.serve_with(lineup.servers_for(kind))
+
+    def on_report(self, envelope: Envelope, report: Report) -> None:
+        supplier = envelope.sender.name
+        if (offer := self._members.seats[supplier].standing) is None:
+            return
+        if self._store.get(LAST_REPORTS, supplier) != report.id:
+            self._store.put(LAST_REPORTS, supplier, report.id)
+            kinds = {server.name: server.kinds for server in offer.servers}
+            for block in report.blocks:
+                if block.kind in kinds.get(block.server, ()) and not self.bidding:
+                    self.learner(block.kind).file(f"{supplier}/{block.server}", block)
+            self._out.counters["blocks"] += len(report.blocks)
+        self._out.send(envelope.sender, Filed(id=report.id))
+
+    def on_table_request(self, envelope: Envelope, request: TableRequest) -> None:
+        if request.kind in self._offers.current(envelope.received_at).fleet.running and not self.bidding:
+            self._table_requests[envelope.sender, request.kind] = request
+        else:
+            self._out.send(envelope.sender, self._offers.why_waiting(request.kind, able=False))
+
+    def step(self, now: float) -> None:
+        for (device, kind), request in list(self._table_requests.items()):
+            if table := self.learner(kind).table(request.epsilon, request.psi):
+                self._out.send(device, table, 2**17)
+            if table or kind not in self._offers.lineup.fleet.running:
+                del self._table_requests[device, kind]

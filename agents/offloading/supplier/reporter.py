@@ -1,0 +1,134 @@
+"""A supplier's privacy boundary. Raw outcomes come in, and only charged, noised blocks go out."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.store import Store
+from hushmatch.mechanisms.noise import Noise, quantise
+from hushmatch.mechanisms.outcomes import BlockKey, OpenBlock, price_reward, reliability_reward
+from hushmatch.protocol.messages import KindTerms
+from hushmatch.protocol.offloading.messages import Report
+from hushmatch.protocol.records import Record, Shelf, Urgency
+from hushmatch.protocol.values import Secret
+
+FULL_ENOUGH = 24  # A smaller block is mostly noise, so it stays open.
+MAX_EPOCHS_OPEN = 3  # No block stays open for longer than this.
+LEAST_GRACE_S = 0.02
+BLOCKS_PER_REPORT = 4096
+NOTHING = Secret(0)
+
+
+class StoredBlock(NamedTuple):
+    """`sums` holds an `OpenBlock`'s epoch, count, price and reliability."""
+
+    key: BlockKey
+    sums: tuple[int, int, int, int]
+
+
+BLOCKS = Shelf("blocks", int, StoredBlock)
+UNFILED_REPORTS = Shelf("reports", int, Report)
+LAST_NUMBER = Record("supplier", "last_number", int)
+
+
+@dataclass(slots=True, eq=False)
+class PendingBlock:
+    """A block that has not been released. `unfinished` holds its running tasks, and when each one's latency began."""
+
+    number: int
+    key: BlockKey
+    block: OpenBlock
+    terms: KindTerms | None = None
+    unfinished: dict[object, float] = field(default_factory=dict, repr=False)
+    release_at: float = math.inf
+
+
+class Reporter:
+    """A task joins a block when it arrives. Blocks close and are released by the rounds' epochs, never by outcomes."""
+
+    def __init__(self, store: Store, ledger: Ledger, noise: Noise, host: Host, epsilon_milli: int) -> None:
+        self._store, self._ledger, self._noise, self._host = store, ledger, noise, host
+        self._epochs: dict[str, tuple[int, float]] = {}
+        self._open: dict[BlockKey, PendingBlock] = {}
+        self._closed: list[PendingBlock] = []
+        self._last_number = store.load(LAST_NUMBER) or 0
+        for number, (key, sums) in sorted(store.items(BLOCKS)):  # A task cut short by a crash counts as failed.
+            key = key._replace(epsilon_milli=min(key.epsilon_milli, epsilon_milli))  # The config's ε may be lower now.
+            pending = PendingBlock(number, key, OpenBlock(*sums))
+            if earlier := self._open.get(pending.key):
+                earlier.release_at = -math.inf
+                self._closed.append(earlier)
+            self._open[pending.key] = pending
+        self.unfiled = sorted(store.items(UNFILED_REPORTS))
+
+    def enter(self, key: BlockKey, terms: KindTerms, price: int, tasks: dict[object, float]) -> PendingBlock:
+        """Put tasks in their block, given when each one's latency began. This is stored before they run."""
+        if (pending := self._open.get(key)) is None:
+            epoch = self._epochs.get(key.kind, (0, 0))[0]
+            pending = self._open[key] = PendingBlock(self._next_number(), key, OpenBlock(epoch))
+        pending.terms = terms
+        pending.unfinished |= tasks
+        pending.block.count += len(tasks)
+        pending.block.add(Secret(len(tasks) * quantise(price_reward(price, terms)).reveal()), NOTHING)
+        self._save(pending, Urgency.SYNCED)
+        return pending
+
+    def finish(self, pending: PendingBlock, task: object, now: float, failed: bool) -> None:
+        if (began_at := pending.unfinished.pop(task, None)) is not None and not failed and pending.terms:
+            pending.block.add(NOTHING, quantise(reliability_reward(now - began_at, pending.terms)))
+            self._save(pending, Urgency.WRITTEN)
+
+    def note_epoch(self, kind: str, epoch: int, now: float, terms: KindTerms) -> bool:
+        """Close the kind's blocks if its epoch has changed, and say whether it has."""
+        known, began_at = self._epochs.get(kind, (None, now))
+        if known == epoch:
+            return False
+        self._epochs[kind] = epoch, now
+        grace_s = min(terms.max_latency_ms / 1000, max(LEAST_GRACE_S, (now - began_at) / 4))
+        for key, pending in list(self._open.items()):
+            age = abs(epoch - pending.block.epoch)
+            if key.kind == kind and age >= (1 if pending.block.count >= FULL_ENOUGH else MAX_EPOCHS_OPEN):
+                pending.release_at = now + grace_s
+                self._closed.append(self._open.pop(key))
+        return True
+
+    def next_release_at(self) -> float:
+        return min((pending.release_at for pending in self._closed), default=math.inf)
+
+    def release(self, now: float) -> None:
+        """Noise the blocks that are due. Their removal, their report and its charge are one commit."""
+        due = [pending for pending in self._closed if pending.release_at <= now + 1e-6][:BLOCKS_PER_REPORT]
+        if not due:
+            return
+        released = set(due)
+        self._closed = [pending for pending in self._closed if pending not in released]
+        blocks = []
+        for pending in due:
+            # A task that is still running counts as half of what it could yet earn.
+            for began_at in pending.unfinished.values():
+                assert pending.terms
+                pending.block.add(NOTHING, quantise(reliability_reward(now - began_at, pending.terms) / 2))
+            pending.unfinished.clear()
+            blocks.append(block := pending.block.release(pending.key, self._noise))
+            self._store.delete(BLOCKS, pending.number)
+            self._ledger.release("outcomes", block.epsilon, block)
+        self.unfiled.append((self._next_number(), Report(id=self._host.token(16), blocks=blocks)))
+        self._store.put(UNFILED_REPORTS, *self.unfiled[-1])
+
+    def filed(self, id: bytes) -> bool:
+        if not self.unfiled or self.unfiled[0][1].id != id:
+            return False
+        self._store.delete(UNFILED_REPORTS, self.unfiled.pop(0)[0])
+        return True
+
+    def _next_number(self) -> int:
+        self._last_number += 1
+        self._store.save(LAST_NUMBER, self._last_number)
+        return self._last_number
+
+    def _save(self, pending: PendingBlock, urgency: Urgency) -> None:
+        block = pending.block
+        sums = block.epoch, block.count, block.price, block.reliability
+        self._store.put(BLOCKS, pending.number, StoredBlock(pending.key, sums), urgency)

@@ -1,0 +1,163 @@
+"""Reads an agent's ledger and receipts, whether or not it is running."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.roles import a_role
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.offloading.device.config import DeviceConfig
+from hushmatch.agents.offloading.device.labeller import budget_of
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.ledger import Ledger, Totals
+from hushmatch.agents.runtime.store import Store
+from hushmatch.mechanisms.budget import DAY_S
+from hushmatch.protocol.limits import PRICE_SCALE
+from hushmatch.protocol.rounds.history import split_round
+from hushmatch.protocol.values import unpack
+
+SECRETS = {"device": "context", "supplier": "outcome", "buyer": "score"}
+"""What each role that keeps a ledger hides with its noise."""
+RECEIPT_COLUMNS = ["time", "round", "payer", "payee", "task", "item", "count", "price", "amount"]
+
+
+@dataclass(frozen=True)
+class Spending:
+    agent: str
+    role: str
+    releases: int
+    epsilon_today: float  # This sums the last 24 hours of the machine's uptime.
+    epsilon_lifetime: float
+    epsilon_per_secret: float  # This is the most that one secret has cost.
+    unbounded: bool
+    daily_budget: float | None
+    lifetime_budget: float | None
+    next_release_s: float | None
+    meaning: str
+    recent: list[dict[str, Any]]
+
+
+def spending(config: AgentConfig, recent: int = 10) -> Spending:
+    if config.role not in SECRETS:
+        raise ConfigError(
+            f"{config.source}: {a_role(config.role)} releases nothing; only devices, suppliers and buyers keep a ledger"
+        )
+    totals, today_milli, rows, clock_s = Totals(), 0.0, [], 0.0
+    with _store_of(config) as store:
+        if store:
+            ledger = Ledger(store, Host())
+            totals, clock_s = ledger.totals, ledger.clock.now_s()
+            today_milli, rows = ledger.spent_milli_since(clock_s - DAY_S), list(islice(ledger.releases(), recent))
+        device = config if isinstance(config, DeviceConfig) else None
+        wait_s = budget_of(device, store).wait_s(clock_s) if device else None
+    lifetime = totals.epsilon_milli / 1000
+    each = math.inf if math.isinf(totals.each) else lifetime if device else totals.each
+    return Spending(
+        agent=config.topics().name,
+        role=config.role,
+        releases=totals.releases,
+        epsilon_today=today_milli / 1000,
+        epsilon_lifetime=totals.epsilon,
+        epsilon_per_secret=each,
+        unbounded=totals.unbounded,
+        daily_budget=device.daily_budget if device else None,
+        lifetime_budget=device.lifetime_cap if device else None,
+        next_release_s=wait_s,
+        meaning=_meaning(config.role, totals, each),
+        recent=[
+            {
+                "time": _iso(time),
+                "what": what,
+                "count": count,
+                "epsilon": milli / 1000,
+                "released": _plain(unpack(detail)),
+            }
+            for _, time, what, count, milli, detail in rows
+        ],
+    )
+
+
+def receipts(config: AgentConfig) -> Iterator[list[object]]:
+    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered."""
+    if config.role not in ("device", "supplier", "buyer", "seller"):
+        raise ConfigError(f"{config.source}: {a_role(config.role)} keeps no receipts; the two parties to each trade do")
+    me, pays = config.topics().name, config.role in ("device", "buyer")
+    with _store_of(config) as store:
+        for time, round, party, item, name, count, price in Ledger(store, Host()).receipts() if store else ():
+            payer, payee = (me, party) if pays else (party, me)
+            yield [
+                _iso(time),
+                split_round(round)[1],
+                payer,
+                payee,
+                name,
+                item,
+                count,
+                _money(price),
+                _money(count * price),
+            ]
+
+
+@contextlib.contextmanager
+def _store_of(config: AgentConfig) -> Iterator[Store | None]:
+    if not Store.has_existed(config.store):
+        yield None
+        return
+    with contextlib.closing(Store.inspect(config.store)) as store:
+        yield store
+
+
+def _meaning(role: str, totals: Totals, each: float) -> str:
+    if math.isinf(each):
+        return (
+            "A policy with no finite ε has been used. An observer who watches for long enough can learn what it hides."
+        )
+    if not totals.releases and not totals.unbounded:
+        return "Nothing has been released, so an observer has learned nothing from this agent's noised values."
+
+    def guess(epsilon: float) -> str:
+        chance = 100 / (1 + math.exp(-epsilon))
+        return "almost always" if chance > 99.9 else f"at most {chance:.1f}% of the time"
+
+    if role == "device":
+        together = f" If it had the same context at all {totals.releases:,} of its releases, then {guess(each)}."
+        return (
+            "Take any two contexts that were equally likely. From one release, an observer can tell "
+            f"which this device had {guess(totals.each)}.{together if totals.releases > 1 else ''}"
+        )
+    secret = SECRETS[role]
+    reuse = (
+        f"This policy reuses every {secret}, so the figure grows without limit as it runs."
+        if totals.unbounded
+        else f"Each {secret} enters one release, so this does not grow with their number."
+    )
+    return (
+        f"An observer who knew all the other {secret}s could tell the best value of one from the worst {guess(each)}. "
+        f"{reuse} Which {'server' if role == 'supplier' else 'seller'} is better on average is not hidden."
+    )
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
+
+
+def _money(millionths: int) -> str:
+    whole, part = divmod(millionths, PRICE_SCALE)
+    return f"{whole}.{part:06}".rstrip("0").rstrip(".")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return (
+        [_plain(item) for item in value]
+        if isinstance(value, list)
+        else value.hex()
+        if isinstance(value, bytes)
+        else value
+    )

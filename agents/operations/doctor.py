@@ -1,0 +1,198 @@
+"""Finds what stands between an agent and its site, step by step, and names the fix."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.operations.inquiry import Inquirer
+from hushmatch.agents.runtime import user_code
+from hushmatch.broker import certificates
+from hushmatch.broker.inbox import Inbox, attach
+from hushmatch.broker.mqtt import MqttLink
+from hushmatch.broker.settings import Address, BrokerSettings
+from hushmatch.protocol import limits
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.messages import Hello, Notice, Welcome
+from hushmatch.protocol.topics import COORDINATOR
+
+WAIT_S = 3.0
+CLOCK_TOLERANCE_S = 300
+EXPIRY_WARNING_DAYS = 30
+SET_CLOCK = "set this machine's clock, for instance with `sudo timedatectl set-ntp true`"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+
+
+async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
+    """Nothing here disturbs the agent if it is running."""
+    topics, settings = config.topics(), config.broker
+    yield Finding(
+        "config",
+        "ok",
+        f"{topics.role} {topics.name}, zone {topics.zone}, site key {config.identity.site_key[:8].hex()}",
+    )
+    if config.source and config.source.stat().st_mode & 0o077:
+        yield Finding("config", "warning", "other users can read its keys", f"chmod 600 {config.source}")
+    try:
+        for section in ("handlers", "collectors"):
+            for holder in (config, *getattr(config, "servers", ())):
+                user_code.gather(config, section, getattr(holder, section, {}), None)
+    except ConfigError as error:
+        yield Finding("code", "failed", str(error), "install it on this machine, or correct the config")
+    yield _clock(settings)
+    reachable = []
+    for url, address in zip(settings.urls, settings.addresses, strict=True):
+        findings = await asyncio.to_thread(_reach, address, settings)
+        for finding in findings:
+            yield finding
+        if findings[-1].verdict == "ok":
+            reachable.append(url)
+    if not reachable:
+        return
+    link = MqttLink(settings.model_copy(update={"urls": reachable}))
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            inbox = await stack.enter_async_context(attach(link, topics.subscriptions, WAIT_S))
+        except ConnectionError as error:
+            fix = (
+                "check the username and password_file"
+                if settings.username
+                else "if it is revoked or expired, enroll or renew it"
+            )
+            yield Finding("login", "failed", str(error), fix)
+            return
+        yield Finding("login", "ok", "the broker accepts this agent")
+        if (seconds := await _echo(inbox, topics.probe, WAIT_S)) is None:
+            fix = (
+                "add the site's broker/acl to the broker's access rules and reload it; check the prefix; or "
+                "enroll again"
+            )
+            yield Finding("access", "failed", f"the broker does not deliver {topics.probe}", fix)
+            return
+        yield Finding("access", "ok", f"its own topic comes back in {1000 * seconds:.1f} ms")
+        yield await _confinement(config, reachable)
+        async for finding in _round_trip(config, inbox):
+            yield finding
+
+
+def _clock(settings: BrokerSettings) -> Finding:
+    now = datetime.now(UTC)
+    if now < certificates.VALID_FROM:
+        return Finding("clock", "failed", f"the date is {now:%Y-%m-%d}, before any certificate is valid", SET_CLOCK)
+    if not settings.certificate:
+        return Finding("clock", "ok", f"the date is {now:%Y-%m-%d}")
+    expires = certificates.expiry(settings.certificate)
+    detail, days = f"the date is {now:%Y-%m-%d}, and the certificate ends on {expires:%Y-%m-%d}", (expires - now).days
+    if days >= EXPIRY_WARNING_DAYS:
+        return Finding("clock", "ok", detail)
+    fix = f"run `hushmatch renew SITE` and copy the config here again; or, if the date is wrong, {SET_CLOCK}"
+    return Finding("clock", "failed" if days < 0 else "warning", detail, fix)
+
+
+def _reach(address: Address, settings: BrokerSettings) -> list[Finding]:
+    try:
+        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0][4][0]
+    except (OSError, UnicodeError) as error:
+        fix = "put the broker's IP address in broker.urls, or add its name to DNS or /etc/hosts"
+        return [Finding("name", "failed", f"{address.host} does not resolve: {error}", fix)]
+    findings = [Finding("name", "ok", f"{address.host} is {found}")]
+    try:
+        connection = socket.create_connection((address.host, address.port), WAIT_S)
+    except OSError as error:
+        fix = f"start the broker with `hushmatch broker SITE`, and let port {address.port} through its firewall"
+        return [*findings, Finding("port", "failed", f"{address}: {error}", fix)]
+    findings.append(Finding("port", "ok", f"{address} answers"))
+    with connection:
+        return [*findings, _handshake(connection, address, settings)] if address.tls else findings
+
+
+def _handshake(connection: socket.socket, address: Address, settings: BrokerSettings) -> Finding:
+    try:
+        with settings.tls_context().wrap_socket(connection, server_hostname=address.host) as secured:
+            return Finding("tls", "ok", f"{secured.version()}, and the broker's certificate names {address.host}")
+    except ssl.SSLCertVerificationError as error:
+        fix = "this is not the broker that the config trusts; check broker.urls, or set ca_file"
+        if "mismatch" in error.verify_message:
+            fix = f"add {address.host} to `hosts` in the site's site.toml, and run `hushmatch renew SITE`"
+        elif "expired" in error.verify_message or "not yet valid" in error.verify_message:
+            fix = f"run `hushmatch renew SITE` on the broker's machine, or {SET_CLOCK}"
+        return Finding("tls", "failed", error.verify_message, fix)
+    except OSError as error:
+        return Finding(
+            "tls", "failed", str(error), "check that this port speaks TLS, and the config's ca, certificate and key"
+        )
+
+
+async def _echo(inbox: Inbox, topic: str, timeout_s: float) -> float | None:
+    token, began = os.urandom(8), time.monotonic()
+    inbox.publish(topic, token)
+    while arrived := await inbox.next(began + timeout_s - time.monotonic()):
+        if arrived[1] == token:
+            return time.monotonic() - began
+    return None
+
+
+async def _confinement(config: AgentConfig, urls: list[str]) -> Finding:
+    foreign = f"{config.broker.prefix}/{config.topics().zone}/_doctor/device/_nobody"
+    with contextlib.suppress(ConnectionError):  # some brokers hang up on a subscription that they refuse
+        async with attach(MqttLink(config.broker.model_copy(update={"urls": urls})), [foreign], 1) as inbox:
+            if await _echo(inbox, foreign, 0.5) is not None:
+                fix = "fine for a trial; for a fleet, give each agent its own login and use the site's broker/acl"
+                return Finding("access", "warning", "the broker lets this agent use others' topics", fix)
+    return Finding("access", "ok", "others' topics are closed to it")
+
+
+async def _round_trip(config: AgentConfig, inbox: Inbox) -> AsyncIterator[Finding]:
+    if config.role == "operator":
+        for role, status in (await Inquirer(config, inbox).ask()).items():
+            yield Finding("round trip", "ok", f"the {role} answers") if status else _silent(role)
+    if not (coordinator := COORDINATOR.get(config.role)):
+        return
+    codec, hello, began = (
+        config.identity.codec(),
+        Hello(nonce=os.urandom(16), versions=[limits.VERSION]),
+        time.monotonic(),
+    )
+    inbox.publish(config.topics().to(coordinator), codec.sign(hello))
+    while arrived := await inbox.next(began + WAIT_S - time.monotonic()):
+        try:
+            answer = codec.open(arrived[1]).messages[0]
+        except Violation:
+            continue
+        if isinstance(answer, Notice) and answer.code in ("revoked", "version"):
+            fix = "enroll it again" if answer.code == "revoked" else "upgrade hushmatch"
+            yield Finding("round trip", "failed", f"the {coordinator} refuses this agent: {answer.code}", fix)
+            return
+        if isinstance(answer, Welcome) and answer.nonce == hello.nonce:
+            yield Finding(
+                "round trip", "ok", f"the {coordinator} answers in {1000 * (time.monotonic() - began):.1f} ms"
+            )
+            if (apart_s := abs(time.time() - answer.time_ms / 1000)) > CLOCK_TOLERANCE_S:
+                yield Finding(
+                    "clock",
+                    "warning",
+                    f"{apart_s:,.0f} s from the {coordinator}'s, so receipts will be misdated",
+                    SET_CLOCK,
+                )
+            return
+    yield _silent(coordinator)
+
+
+def _silent(coordinator: str) -> Finding:
+    fix = f"start it with `hushmatch run SITE/agents/{coordinator}.toml`"
+    return Finding("round trip", "failed", f"the {coordinator} does not answer", fix)

@@ -1,0 +1,38 @@
+"""Runs agents from their configs alone, with no program around them."""
+
+import contextlib
+import math
+from typing import Any
+
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.roles import ROLES, a_role, resolve
+from hushmatch.agents.errors import ConfigError, Stopped
+from hushmatch.agents.runtime.facade import Facade, Program, runner_of
+
+
+class Standalone:
+    """An agent and what its config tells it to do. Making one checks the whole config; nothing starts until `run`."""
+
+    def __init__(self, config: AgentConfig) -> None:
+        role = ROLES[config.role]
+        if not role.agent:
+            raise ConfigError(f"{config.source}: role: an operator is not an agent to run; `hushmatch status` uses it")
+        if "connect_timeout_s" not in config.broker.model_fields_set:
+            config.broker.connect_timeout_s = math.inf  # A service may well start before its broker.
+        self.agent: Facade[Any] = resolve(role.agent)(config)
+        self.programs: list[Program] = resolve(role.programs)(config) if role.programs else []
+
+    async def run(self) -> None:
+        """Until cancelled, or until the agent stops with an error."""
+        async with self.agent:
+            runner = runner_of(self.agent)
+            services = runner.running().services
+            services.out.note("is running as %s", a_role(runner.config.role))
+            services.turns.soon()
+            for program in self.programs:
+                services.life.spawn(self._until_stopped(program))
+            await self.agent.stopped()
+
+    async def _until_stopped(self, program: Program) -> None:
+        with contextlib.suppress(Stopped):
+            await program(self.agent)

@@ -1,0 +1,231 @@
+"""The one driver under every role. It opens the store and the link, and feeds what arrives to the role's parts."""
+
+import asyncio
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.errors import ConfigError, StorageError
+from hushmatch.agents.runtime.agent_log import AgentLog
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.life import Life
+from hushmatch.agents.runtime.post import Mailbox, Sender
+from hushmatch.agents.runtime.turns import Turns
+from hushmatch.agents.runtime.wiring import Handler, Parts, Services
+from hushmatch.protocol.connection import Connection
+from hushmatch.protocol.envelope import FIRST_BYTE
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.gate import Gate
+from hushmatch.protocol.messages import Message
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Record, Urgency
+from hushmatch.protocol.revocations import REVOCATIONS
+
+P = TypeVar("P", bound=Parts, covariant=True)
+
+DRAIN_S = 2.0
+SAVE_CLOCK_EVERY_S = 600.0
+
+
+class Owner(NamedTuple):
+    site_key: bytes
+    zone: str
+    role: str
+    name: str
+
+
+OWNER = Record("agent", "owner", Owner)
+
+
+class Driver(Generic[P]):
+    """One run of an agent. Making it opens the store, and has `assemble` build the role's parts from what is there."""
+
+    def __init__(self, config: AgentConfig, host: Host, assemble: Callable[[Services], P]) -> None:
+        self._config, self._topics, codec = config, config.topics(), config.identity.codec(host.token)
+        name, self._probe_topic = self._topics.name, self._topics.probe
+        try:
+            self._link = host.link(config.broker, self._topics)
+        except OSError as error:
+            raise ConfigError(f"{config.source}: broker: a certificate or password file is unusable: {error}") from None
+        self._log, self._mailbox, self._gate = AgentLog(config.role, name), Mailbox(), Gate(codec)
+        self._settled = asyncio.Event()
+        self.life = life = Life(name, self._halted)
+        store = host.store(config.store)
+        try:
+            self._out = out = Output(store)
+            self.sender = Sender(self._link, self._topics, codec, out)
+            self._turns = Turns(self._act, life, store, out, self.sender, self._log)
+            self._connection = Connection(name, config.identity.sign_seed, host.token(8), out)
+            self.services = Services(
+                host,
+                codec,
+                store,
+                out,
+                self._turns,
+                life,
+                self._connection,
+                Ledger(store, host),
+                host.workers(),
+                host.noise(),
+            )
+            self._claim_store()
+            if revocations := store.load(REVOCATIONS):
+                codec.revoke(revocations)
+            self.parts = assemble(self.services)
+            self.services.ledger.clock.save()
+            store.commit()
+        except BaseException:
+            store.close()
+            raise
+        self._wiring, self._clock_saved_at = self.parts.wiring, self._turns.now
+        self.handlers: defaultdict[type[Message], list[Handler]] = defaultdict(list)
+        for message, handler in self._wiring.handlers:
+            self.handlers[message].append(handler)
+        if self._wiring.stamp:
+            [self.sender.stamp] = self._wiring.stamp
+
+    # Starting and stopping
+
+    async def start(self) -> None:
+        """Return once the link is known to deliver."""
+        self.life.running = True
+        self.life.spawn(self._link.run(self._topics.subscriptions, self))
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(self._config.broker.connect_timeout_s, 1e9)):
+                    await self._settled.wait()
+            self.life.check()
+            if not self._connection.has_worked and (outage := self._connection.outage()):
+                raise outage
+        except BaseException:
+            await self._close()
+            raise
+
+    async def stop(self) -> None:
+        """Give work under way a moment to finish, then close."""
+        life, loop = self.life, self._turns.loop
+        try:
+            life.leaving, until = True, loop.time() + DRAIN_S
+            if life.running:
+                for leave in self._wiring.leave:
+                    leave(loop.time())
+                self._turns.run()
+            while life.running and not self._connection.problem and (now := loop.time()) < until:
+                if not any(busy(now) for busy in self._wiring.busy):
+                    break
+                await asyncio.sleep(0.01)
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
+        self.life.leaving = True
+        try:
+            if self.life.running:
+                self.services.ledger.clock.save(Urgency.SYNCED)
+                self._turns.flush()
+            self.life.halt()
+            await self.life.ended()
+        finally:
+            self.life.halt()
+            self.services.store.close()
+
+    def _halted(self, cause: BaseException) -> bool:
+        self._settled.set()
+        self._turns.cancel_timer()
+        self._turns.write_log()
+        self.services.workers.close()
+        if self.life.error:
+            self._log.stopped(cause)
+        return any([abort(cause) for abort in self._wiring.abort])  # noqa: C419  (Every part must be told.)
+
+    def _claim_store(self) -> None:
+        store, topics = self.services.store, self._topics
+        me = Owner(self.services.codec.site_key, topics.zone, topics.role, topics.name)
+        if (owner := store.load(OWNER)) is None:
+            store.save(OWNER, me)
+        elif owner != me:
+            whose = f"the {owner.role} {owner.name} of {'this' if owner.site_key == me.site_key else 'another'} site"
+            raise StorageError(f"{store.path} belongs to {whose}; set another `store` in the config")
+
+    # The link's callbacks
+
+    def on_link_up(self) -> None:
+        self._connection.link_up(self._turns.loop.time())
+        self._turns.soon()
+
+    def on_link_down(self, cause: str) -> None:
+        self._connection.link_down(cause, waits_for_ever=math.isinf(self._config.broker.connect_timeout_s))
+        self._turns.soon()
+
+    def on_message(self, topic: str, payload: bytes) -> None:
+        if not self._turns.storage_problem and self._mailbox.add(topic, payload):
+            self._turns.soon()
+        else:
+            self._out.counters["dropped_overflow"] += 1
+
+    # The role's part of a turn
+
+    def _act(self, now: float) -> None:
+        wiring, turns = self._wiring, self._turns
+        if turns.storage_problem:
+            for stalled in wiring.stalled:
+                stalled(now)
+            return
+        for topic, raw in self._mailbox.one_turns_worth():
+            if topic == self._probe_topic and raw[:1] != FIRST_BYTE:
+                self._take_probe(raw, now)
+            else:
+                self._take_envelope(topic, raw, now)
+        if turns.tick_due:
+            turns.tick_due = False
+            self._tick(now)
+        for step in wiring.step:
+            step(now)
+        if self._mailbox:
+            turns.soon()
+
+    def _tick(self, now: float) -> None:
+        self._connection.tick(now)
+        if now - self._clock_saved_at >= SAVE_CLOCK_EVERY_S - 1e-6:
+            self._clock_saved_at = now
+            self.services.ledger.clock.save(Urgency.WRITTEN)
+        self._out.wake_at(self._clock_saved_at + SAVE_CLOCK_EVERY_S)
+        for tick in self._wiring.tick:
+            tick(now)
+
+    def _take_envelope(self, topic: str, raw: bytes, now: float) -> None:
+        wiring, counters = self._wiring, self._out.counters
+        try:
+            envelope = self._gate.open(topic, raw, now)
+            counters["envelopes_in"] += 1
+            counters["bytes_in"] += len(raw)
+            if self.services.codec.is_revoked(envelope.sender):
+                for answer in wiring.from_revoked:
+                    answer(envelope)
+                raise Violation("revoked", f"{envelope.sender.name} is revoked")
+            for admit in wiring.admit:
+                if not admit(envelope):
+                    return
+            for message in envelope.messages:
+                for handler in self.handlers[type(message)]:
+                    handler(envelope, message)
+        except Violation as violation:
+            self._out.dropped(topic.rpartition("/")[2], violation)
+            for unreadable in wiring.unreadable:
+                unreadable(violation)
+
+    def _take_probe(self, probe: bytes, now: float) -> None:
+        was_down = self._connection.problem
+        if (sent_at := self._connection.take(probe, now)) is None:
+            return
+        if was_down:
+            self._settled.set()
+            self._out.wake_at(now)
+            for connected in self._wiring.connected:
+                connected(now)
+        for echoed in self._wiring.echoed:
+            echoed(sent_at, now)

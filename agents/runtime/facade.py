@@ -1,0 +1,80 @@
+"""What every role's public class shares: `async with`, `stopped` and `name`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, Self
+
+from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.errors import Stopped
+from hushmatch.agents.runtime.driver import Driver, P
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.wiring import Services
+from hushmatch.protocol.errors import IdentityInUse
+
+Program = Callable[[Any], Awaitable[None]]
+"""What `hushmatch run` does with a running agent, in place of a user's own program."""
+
+
+class Runner(Generic[P]):
+    """All that stands behind a facade. Each `async with` gets a driver of its own."""
+
+    def __init__(self, config: AgentConfig, host: Host | None, assemble: Callable[[Services], P]) -> None:
+        self.config, self.host, self.topics = config, host or Host(), config.topics()
+        self.driver: Driver[P] | None = None
+        self._assemble = assemble
+
+    def started(self) -> Driver[P]:
+        """The latest run's driver, which may have stopped."""
+        if not self.driver:
+            raise Stopped(f"{self.topics.name} has not been started; use it inside `async with`")
+        return self.driver
+
+    def running(self) -> Driver[P]:
+        """The driver, or whatever error has stopped it."""
+        driver = self.driver or self.started()
+        driver.life.check()
+        return driver
+
+    async def enter(self) -> None:
+        if self.driver and self.driver.life.running:
+            raise IdentityInUse(f"{self.topics.name} is already running")
+        if self.driver and not self.driver.life.leaving:  # It stopped with an error, and still holds its store.
+            await self.driver.stop()
+        self.driver = Driver(self.config, self.host, self._assemble)
+        await self.driver.start()
+
+    async def exit(self, error: BaseException | None) -> None:
+        """Raise what stopped the agent, unless a caller has been told or the block has an error of its own."""
+        if (driver := self.driver) and not driver.life.leaving:
+            await driver.stop()
+            if driver.life.error and not driver.life.error_seen and error is None:
+                driver.life.check()
+
+
+class Facade(Generic[P]):
+    def __init__(self, config: AgentConfig, host: Host | None, assemble: Callable[[Services], P]) -> None:
+        # Users subclass `Agent`, so its one attribute has a name that theirs will not share.
+        self._hushmatch_runner = Runner(config, host, assemble)
+
+    @property
+    def name(self) -> str:
+        """The name that this agent was enrolled under."""
+        return runner_of(self).topics.name
+
+    async def __aenter__(self) -> Self:
+        await runner_of(self).enter()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await runner_of(self).exit(error)
+
+    async def stopped(self) -> None:
+        """Wait for as long as the agent runs, and raise whatever stops it."""
+        life = runner_of(self).started().life
+        await life.ended()
+        if life.error:
+            life.check()
+
+
+def runner_of(agent: Facade[P]) -> Runner[P]:
+    """For hushmatch's own commands and lab. It is not part of the SDK."""
+    return agent._hushmatch_runner

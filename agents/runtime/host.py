@@ -1,0 +1,49 @@
+"""All that an agent takes from its machine. Simulations replace it to control time, chance and faults."""
+
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.runtime.workers import Workers
+from hushmatch.broker.link import Link
+from hushmatch.broker.mqtt import MqttLink
+from hushmatch.broker.settings import BrokerSettings
+from hushmatch.mechanisms.noise import Noise
+from hushmatch.protocol.topics import Topics
+
+
+class Host:
+    def link(self, settings: BrokerSettings, topics: Topics) -> Link:
+        return MqttLink(settings, keepalive_s=15 if topics.role == "device" else 5)
+
+    def store(self, path: Path) -> Store:
+        return Store.open(path)
+
+    def workers(self) -> Workers:
+        return Workers()
+
+    def noise(self) -> Noise:
+        return Noise()
+
+    def token(self, size: int) -> bytes:
+        return os.urandom(size)
+
+    def number(self, bits: int) -> int:
+        return int.from_bytes(self.token(16)) >> (128 - bits)
+
+    def boot_id(self) -> str:
+        """Differs from machine to machine, and from boot to boot."""
+        if sys.platform == "linux":
+            return Path("/proc/sys/kernel/random/boot_id").read_text()
+        import psutil
+
+        return f"{socket.gethostname()} {psutil.boot_time()}"
+
+    def uptime_s(self) -> float:
+        return time.monotonic()
+
+    def wall_s(self) -> float:
+        return time.time()

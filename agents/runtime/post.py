@@ -1,0 +1,74 @@
+"""Between the link and the turns: a bounded mailbox for what arrives, and envelopes for what leaves."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from hushmatch.broker.link import Link
+from hushmatch.protocol.envelope import Codec, Peer
+from hushmatch.protocol.limits import ENVELOPE_BYTES
+from hushmatch.protocol.messages import Message
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.topics import Topics
+
+MAILBOX_MESSAGES, MAILBOX_BYTES = 8192, 128 * 2**20
+MESSAGES_PER_TURN = 256
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._messages: deque[tuple[str, bytes]] = deque()
+        self._bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._messages)
+
+    def add(self, topic: str, payload: bytes) -> bool:
+        """Say whether there was room."""
+        if len(self._messages) >= MAILBOX_MESSAGES or self._bytes > MAILBOX_BYTES:
+            return False
+        self._messages.append((topic, payload))
+        self._bytes += len(payload)
+        return True
+
+    def one_turns_worth(self) -> Iterator[tuple[str, bytes]]:
+        for _ in range(min(len(self._messages), MESSAGES_PER_TURN)):
+            topic, payload = self._messages.popleft()
+            self._bytes -= len(payload)
+            yield topic, payload
+
+
+class Sender:
+    """`stamp` gives the session and serial number of the next envelope to a peer."""
+
+    def __init__(self, link: Link, topics: Topics, codec: Codec, out: Output) -> None:
+        self.stamp: Callable[[Peer], tuple[int, int]] = lambda peer: (0, 0)
+        self._link, self._topics, self._codec, self._out = link, topics, codec, out
+
+    def send_all(self) -> None:
+        out = self._out
+        signed, sealed, probes = out.signed, out.sealed, out.probes
+        out.signed, out.sealed, out.probes = [], {}, []
+        for recipient, raw in signed:
+            self.publish(recipient, raw)
+        for peer, queued in sealed.items():
+            for batch in _by_envelope(queued):
+                self.publish(peer.name, self._codec.seal(peer, batch, *self.stamp(peer)))
+        for probe in probes:
+            self._link.publish(self._topics.probe, probe)
+
+    def publish(self, recipient: str, raw: bytes) -> None:
+        self._out.counters["envelopes_out"] += 1
+        self._out.counters["bytes_out"] += len(raw)
+        self._link.publish(self._topics.to(recipient), raw)
+
+
+def _by_envelope(queued: list[tuple[Message, int]]) -> Iterator[list[Message]]:
+    batch: list[Message] = []
+    batch_bytes = 0
+    for message, size in queued:
+        if batch and batch_bytes + size > ENVELOPE_BYTES:
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(message)
+        batch_bytes += size
+    yield batch

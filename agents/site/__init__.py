@@ -1,0 +1,5 @@
+"""A site's folder: its keys, its register of agents, and the files that it writes for them and for its broker."""
+
+from hushmatch.agents.site.site import MAIN_ZONE, Enrolled, Site, require_name
+
+__all__ = ["MAIN_ZONE", "Enrolled", "Site", "require_name"]

@@ -1,0 +1,313 @@
+"""A site's folder: its keys, its register of agents, and the configs that it writes for them."""
+
+import base64
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, Field, ValidationError
+
+from hushmatch.agents.config.file import NAME_RULE, check, parse_config, read_toml
+from hushmatch.agents.config.roles import ROLES
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.offloading.features import Featured
+from hushmatch.agents.site.broker import SiteBroker
+from hushmatch.agents.site.key_request import KeyRequest, encode, new_keys
+from hushmatch.agents.site.templates import config_text
+from hushmatch.broker import certificates
+from hushmatch.broker.files import write_private
+from hushmatch.broker.settings import BrokerSettings
+from hushmatch.protocol.identity import Credential, Revocations, Signer
+from hushmatch.protocol.topics import BROADCAST, Topics
+from hushmatch.protocol.values import NAME_PATTERN, Role
+
+MAIN_ZONE = "main"
+RESERVED_NAMES = ("manager", "platform", "operator")
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x20#+/]+$", max_length=200)]
+
+
+class SiteConfig(Featured):
+    """`SITE/site.toml`: what goes into the configs that `enroll` writes."""
+
+    format: Literal[1] = 1
+    offload_policy: str = "default"
+    trade_policy: str = "default"
+    own_broker: bool = False  # the operator's own broker, for which the site makes no certificates
+    hosts: list[Line] = Field(default_factory=list)  # more names and addresses for the broker's certificate
+    broker: BrokerSettings
+
+
+class Enrolled(BaseModel):
+    """One line of the register. `file` is its config's name, which for all but coordinators is its own."""
+
+    file: str
+    zone: str
+    role: Role
+    name: str
+    sign_key: str
+    user: Line
+    tls_key: str
+    serials: list[str] = []
+    expires: datetime | None = None
+    revoked: bool = False
+
+
+class Register(BaseModel):
+    format: Literal[1] = 1
+    agents: list[Enrolled] = []
+
+
+class Site:
+    """Keys are made from `random_bytes`, which only a simulation replaces."""
+
+    def __init__(self, folder: str | os.PathLike[str], random_bytes: Callable[[int], bytes] = os.urandom) -> None:
+        self.folder, self._random_bytes = Path(folder), random_bytes
+        path = self.folder / "site.toml"
+        if self.folder.is_file():
+            raise ConfigError(f"{self.folder} is a file; give the site's folder, which holds site.toml")
+        if not path.exists():
+            raise ConfigError(f"{self.folder} is not a site: it has no site.toml; make one with `hushmatch init`")
+        self.config = check(SiteConfig, read_toml(path), path)
+        self.broker = SiteBroker(self.folder, self.config.broker, self.config.own_broker, self.config.hosts)
+
+    @classmethod
+    def create(
+        cls,
+        folder: str | os.PathLike[str],
+        broker: Mapping[str, Any],
+        round_interval_s: float = 1,
+        random_bytes: Callable[[int], bytes] = os.urandom,
+        **fields: Any,
+    ) -> Self:
+        """Make a site with one zone. `broker` and `fields` are those of `site.toml`."""
+        folder, seed = Path(folder), random_bytes(32)
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise ConfigError(
+                f"{folder} already exists and is not empty; choose another folder, so that no key is lost"
+            )
+        fields = {"format": 1, **fields, "broker": {"prefix": f"hushmatch/{Signer(seed).public[:4].hex()}", **broker}}
+        config = check(SiteConfig, fields, Path("the new site"))
+        if not config.own_broker and len({address.tls for address in config.broker.addresses}) > 1:
+            raise ConfigError("a site's broker is either encrypted at every address or at none")
+        if not 0 <= round_interval_s <= 86400:
+            raise ConfigError("the round interval must be from 0 to 86400 seconds")
+        write_private(folder / ".gitignore", "# This folder holds private keys.\n*\n")
+        write_private(folder / "authority" / "site.key", seed)
+        write_private(folder / "register.json", Register().model_dump_json())
+        write_private(folder / "site.toml", tomli_w.dumps(fields))
+        site = cls(folder, random_bytes)
+        site.broker.create()
+        site.add_zone(MAIN_ZONE, round_interval_s)
+        return site
+
+    @cached_property
+    def signer(self) -> Signer:
+        return Signer((self.folder / "authority" / "site.key").read_bytes())
+
+    def register(self) -> list[Enrolled]:
+        path = self.folder / "register.json"
+        try:
+            return Register.model_validate_json(path.read_bytes()).agents
+        except ValidationError:
+            raise ConfigError(f"{path} is damaged or from a newer release; restore it, or upgrade hushmatch") from None
+
+    def zones(self) -> list[str]:
+        return list(dict.fromkeys(agent.zone for agent in self.register()))
+
+    def path(self, name: str, zone: str = MAIN_ZONE) -> Path:
+        """Where an agent's config is. The operator's is kept apart, since it is not an agent to run."""
+        return self.folder / ("operators" if name == "operator" else "agents") / f"{_file(name, zone)}.toml"
+
+    def topics(self, agent: Enrolled) -> Topics:
+        return Topics(self.config.broker.prefix, agent.zone, agent.role, agent.name)
+
+    def add_zone(self, zone: str, round_interval_s: float = 1) -> None:
+        require_name(zone)
+        with self._changing() as agents:
+            if any(agent.zone == zone for agent in agents):
+                raise ConfigError(f"the zone {zone} already exists")
+            roles: dict[Role, dict[str, object]] = {
+                "manager": {},
+                "platform": {"round_interval_s": round_interval_s},
+                "operator": {},
+            }
+            self._add(agents, [(role, role, settings) for role, settings in roles.items()], zone)
+
+    def remove_zone(self, zone: str) -> None:
+        """Forget a zone that was made for a while, and delete its configs and stores."""
+        with self._changing() as agents:
+            for agent in [agent for agent in agents if agent.zone == zone and not agent.revoked]:
+                agents.remove(agent)
+                for suffix in (".toml", ".db", ".db.lock", ".db-wal", ".db-shm"):
+                    self.path(agent.name, zone).with_suffix(suffix).unlink(missing_ok=True)
+
+    def enroll(
+        self,
+        role: str,
+        names: Sequence[str],
+        settings: Mapping[str, object] | None = None,
+        *,
+        zone: str = MAIN_ZONE,
+        owner: str | None = None,
+        request: KeyRequest | None = None,
+        login: Mapping[str, object] | None = None,
+    ) -> list[Path]:
+        """Write a config for each name, or for none if any is refused. `settings` are keys of that config."""
+        checked_role = _role(role)
+        for name in (*names, *([owner] if owner else [])):
+            require_name(name)
+            if (name.lower() in RESERVED_NAMES or role in RESERVED_NAMES) and name != role:
+                raise ConfigError(f"{', '.join(RESERVED_NAMES)} are each named for their role, and nothing else may be")
+        if request and len(names) != 1:
+            raise ConfigError("a request holds the keys of one agent, so give one name")
+        if owner and role != "supplier":
+            raise ConfigError("only a supplier can be part of another")
+        with self._changing() as agents:
+            if zone not in {agent.zone for agent in agents}:
+                raise ConfigError(f"there is no zone {zone!r}; make it with `hushmatch zone`")
+            return self._add(
+                agents, [(checked_role, name, settings or {}) for name in names], zone, owner, request, login
+            )
+
+    def revoke(self, files: Sequence[str]) -> None:
+        with self._changing() as agents:
+            for agent in _find(agents, files):
+                agent.revoked = True
+
+    def renew(self, files: Sequence[str] = (), days: int = certificates.CERTIFICATE_DAYS) -> list[Path]:
+        """New certificates, for the same keys, for these agents or for all and the broker. Old ones stay valid."""
+        if not self.broker.certifies:
+            raise ConfigError("this site makes no certificates, so there is nothing to renew")
+        renewed = []
+        with self._changing() as agents:
+            if not files:
+                self.broker.certify(days)
+            for agent in _find(agents, files) if files else [agent for agent in agents if not agent.revoked]:
+                certificate, path = self._certify(agent, days), self.path(agent.name, agent.zone)
+                if path.exists():
+                    old = read_toml(path).get("broker", {}).get("certificate", "")
+                    if old and old in (text := path.read_text("utf-8")):
+                        write_private(path, text.replace(old, certificate))
+                        renewed.append(path)
+                        continue
+                write_private(path.with_suffix(".crt"), certificate)  # its config has been moved away
+                renewed.append(path.with_suffix(".crt"))
+        return renewed
+
+    def refresh(self) -> None:
+        """Write the broker's files again."""
+        with self._changing():
+            pass
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[list[Enrolled]]:
+        """Change the register, one command at a time, then bring all that follows from it up to date."""
+        with (self.folder / "authority" / "site.key").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            agents = self.register()
+            yield agents
+            write_private(self.folder / "register.json", Register(agents=agents).model_dump_json(indent=1))
+            revoked = [agent for agent in agents if agent.revoked]
+            revocations = Revocations(version=len(revoked), keys=[base64.b64decode(a.sign_key) for a in revoked])
+            write_private(self.folder / "revocations", revocations.issue(self.signer))
+            users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
+            self.broker.update(
+                users, [a.user for a in revoked], [int(serial, 16) for a in revoked for serial in a.serials]
+            )
+
+    def _add(
+        self,
+        agents: list[Enrolled],
+        newcomers: Sequence[tuple[Role, str, Mapping[str, object]]],
+        zone: str,
+        owner: str | None = None,
+        request: KeyRequest | None = None,
+        login: Mapping[str, object] | None = None,
+    ) -> list[Path]:
+        taken = {agent.file.lower() for agent in agents if not agent.revoked}
+        if request and encode(request.sign_key) in {agent.sign_key for agent in agents}:
+            raise ConfigError("that request has been used before; make a new one with `hushmatch request`")
+        texts: dict[Path, str] = {}
+        for role, name, settings in newcomers:
+            if (file := _file(name, zone)).lower() in taken:
+                raise ConfigError(f"{file} is already enrolled; choose another name, or revoke it first")
+            taken.add(file.lower())
+            public, secrets = (request, None) if request else new_keys(self._random_bytes)
+            broker = self.broker.client_settings() | dict(login or {})
+            user = str(broker.get("username") or f"{name}-{public.sign_key[:6].hex()}")
+            fields = {"file": file, "zone": zone, "role": role, "name": name, "user": user, "tls_key": public.tls_key}
+            agents.append(agent := check(Enrolled, fields | {"sign_key": encode(public.sign_key)}, self.folder))
+            claims = Credential(
+                zone=zone, name=name, role=role, owner=owner or name, sign_key=public.sign_key, box_key=public.box_key
+            )
+            identity = {"site_key": encode(self.signer.public), "credential": encode(claims.issue(self.signer))}
+            identity |= (
+                {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
+            )
+            if self.broker.certifies:
+                broker["certificate"] = self._certify(agent, certificates.CERTIFICATE_DAYS)
+                broker |= {"key": secrets["tls_secret"]} if secrets else {}
+            try:
+                text = config_text(role, self._defaults(role) | dict(settings), broker, identity)
+            except ValueError as error:
+                raise ConfigError(str(error)) from None
+            if secrets and (not texts or role in RESERVED_NAMES):
+                parse_config(text, self.path(name, zone))  # refuses bad settings before anything is written
+            texts[self.path(name, zone)] = text
+        for path, text in texts.items():
+            if path.exists():
+                path.replace(path.with_suffix(".revoked"))
+            write_private(path, text, sync=False)
+        return list(texts)
+
+    def _defaults(self, role: str) -> dict[str, object]:
+        config, defaults = self.config, dict[str, object]()
+        if role in ("device", "supplier", "manager", "buyer"):
+            defaults["policy"] = config.trade_policy if role == "buyer" else config.offload_policy
+        if role in ("device", "manager"):
+            defaults["features"] = [
+                {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells}
+                for axis in config.grid().axes
+            ]
+        if role in BROADCAST:
+            defaults["revocations"] = "../revocations"
+        return defaults
+
+    def _certify(self, agent: Enrolled, days: int) -> str:
+        try:
+            certificate = self.broker.authority.issue(agent.user, agent.tls_key, days)
+        except ValueError as error:
+            raise ConfigError(f"{agent.file}: no certificate can be made for its tls_key: {error}") from None
+        agent.serials.append(f"{certificates.serial(certificate):x}")
+        agent.expires = certificates.expiry(certificate)
+        return certificate
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ConfigError(f"{name!r} cannot be used: {NAME_RULE}")
+
+
+def _role(role: Any) -> Role:
+    if role not in ROLES:
+        raise ConfigError(f"there is no role {role!r}; use device, supplier, buyer or seller")
+    checked: Role = role
+    return checked
+
+
+def _file(name: str, zone: str) -> str:
+    return f"{name}-{zone}" if name in RESERVED_NAMES and zone != MAIN_ZONE else name
+
+
+def _find(agents: Sequence[Enrolled], files: Sequence[str]) -> list[Enrolled]:
+    enrolled = {agent.file: agent for agent in agents if not agent.revoked}
+    if unknown := [file for file in files if file not in enrolled]:
+        raise ConfigError(f"{unknown[0]} is not enrolled at this site")
+    return [enrolled[file] for file in files]

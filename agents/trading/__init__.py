@@ -1,0 +1,1 @@
+"""The data market: buyers, sellers and their platform."""

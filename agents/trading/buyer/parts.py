@@ -1,0 +1,56 @@
+"""A buyer's parts, and what calls each."""
+
+import numpy as np
+
+from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.agents.trading.buyer.config import BuyerConfig
+from hushmatch.agents.trading.buyer.delivery import Rate
+from hushmatch.agents.trading.buyer.demand import Demanding
+from hushmatch.agents.trading.buyer.handover import Handover
+from hushmatch.agents.trading.buyer.matches import Matches
+from hushmatch.agents.trading.buyer.purchases import Purchases
+from hushmatch.agents.trading.buyer.ranking import Ranking
+from hushmatch.agents.trading.buyer.receiving import Receiving
+from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
+from hushmatch.protocol.messages import Call, Chunk, Notice
+from hushmatch.protocol.rounds.standing import Standing
+from hushmatch.protocol.rounds.voter import Voter
+from hushmatch.protocol.trading.messages import Deliver, Demand
+
+
+class BuyerParts:
+    def __init__(self, config: BuyerConfig, policy: type[TradePolicy], rate: Rate, services: Services) -> None:
+        out, store, ledger, turns, codec = services.out, services.store, services.ledger, services.turns, services.codec
+        self.membership = membership = Membership(services)
+        session, history = membership.session, membership.history
+        standing = Standing[Demand](session, history)
+        setting = TradeSetting(config.epsilon, np.random.default_rng(services.host.number(64)), services.noise)
+        self.ranking = ranking = Ranking(policy(setting), config.policy, store, ledger, out)
+        self.purchases = purchases = Purchases(store, ledger.clock, out)
+        matches = Matches(purchases, store, turns.now)
+        self.handover = Handover(purchases, ranking, rate, store, services.workers, services.life, turns, out)
+        self.market = market = Demanding(
+            purchases, matches, ranking, standing, session, history, ledger.clock, codec, out
+        )
+        self.voter = voter = Voter(market, standing, session, history, codec.signer, out)
+        receiving = Receiving(
+            purchases, matches, self.handover, voter, history, ledger, services.connection, turns, out
+        )
+        standing.free = market.free
+        session.on_news.append(market.viewed)
+        voter.before_ack.append(market.publish)
+        self.wiring = Wiring(
+            handlers=[
+                (Notice, purchases.on_notice),
+                (Call, market.on_call),
+                (Deliver, receiving.on_deliver),
+                (Chunk, receiving.on_chunk),
+            ],
+            echoed=[receiving.echoed],
+            tick=[receiving.tick, market.tick, purchases.tick],
+            step=[market.step, receiving.step],
+            leave=[receiving.leave],
+            busy=[matches.busy],
+            abort=[purchases.abort],
+        ) + membership.voting(standing, voter)

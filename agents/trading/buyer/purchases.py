@@ -1,0 +1,143 @@
+"""A buyer's account of each task: what it has spent, what sellers owe it, and what it has yet to hand over."""
+
+import asyncio
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hushmatch.agents.runtime.clock import Clock
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.trading.task import Task
+from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import Envelope
+from hushmatch.protocol.messages import Notice
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.values import to_millionths
+
+WINDOW_ROUNDS = 8  # Buying may run this far ahead of deliveries, and of the program that takes them.
+UNMATCHED_S = 5.0  # The log names a task that has had no match for this long.
+NO_CAP = 1e18  # A larger `max_spend` can never be reached.
+
+
+class MatchId(NamedTuple):
+    """`unique_round` is from `History.unique_round`, and `task` is the task's id."""
+
+    unique_round: int
+    task: str
+    seller: str
+
+
+class Spending(NamedTuple):
+    spent: int
+    due_s: float
+
+
+SPENDING = Shelf("purchases", str, Spending)
+
+
+@dataclass(slots=True, eq=False)
+class BuyCall:
+    """One call of `buy`. It is `refused` if the zone has no room for its tasks."""
+
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: bool = False
+    refused: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Purchase:
+    spent: int = 0  # This is in millionths, and counts what awaited deliveries will cost.
+    due_s: float = 0.0  # The next match is due at this time on the ledger's clock.
+    task: Task | None = None
+    call: BuyCall | None = None
+    awaited: int = 0
+    unmatched_since: float = math.inf
+    slow: Counter[str] = field(default_factory=Counter)  # This counts each seller's awaited deliveries that are slow.
+    stored: deque[tuple[int, MatchId]] = field(default_factory=deque)  # These are numbered in order of arrival.
+
+    def affordable(self, price: int) -> float:
+        cap = self.task.max_spend if self.task else None
+        if not price or cap is None or cap > NO_CAP:
+            return math.inf
+        return max(0, to_millionths(cap) - self.spent) // price
+
+    def allowed(self, clock_s: float) -> int:
+        """How many more matches the platform may make before it hears again."""
+        if not (self.task and self.call) or clock_s < self.due_s:
+            return 0
+        sellers = self.task.listing.sellers
+        room = WINDOW_ROUNDS * sellers - (self.awaited - self.slow.total()) - len(self.stored)
+        return int(max(0, min(room, self.affordable(self.task.listing.price), sellers if self.task.every_s else room)))
+
+    def is_over(self) -> bool:
+        return not (self.task and self.affordable(self.task.listing.price)) and not self.awaited and not self.stored
+
+
+class Purchases:
+    """`changed` is set when the tasks being bought are no longer those that were last published."""
+
+    def __init__(self, store: Store, clock: Clock, out: Output) -> None:
+        self.by_id = defaultdict(Purchase, {id: Purchase(*spending) for id, spending in store.items(SPENDING)})
+        self.changed = True
+        self._store, self._clock, self._out = store, clock, out
+        self._newest = BuyCall()
+
+    def open(self, call: BuyCall, tasks: Sequence[Task], now: float) -> list[Purchase]:
+        being_bought = {id for id, purchase in self.by_id.items() if purchase.call}
+        if len(being_bought.union(task.listing.id for task in tasks)) > limits.MAX_TASKS:
+            raise ValueError(f"a buyer has at most {limits.MAX_TASKS} tasks at a time")
+        purchases = [self.by_id[task.listing.id] for task in tasks]
+        for purchase, task in zip(purchases, tasks, strict=True):
+            if purchase.call:  # The later call takes the task over.
+                purchase.call.changed.set()
+            purchase.task, purchase.call, purchase.unmatched_since = task, call, now
+            if purchase.is_over():
+                text = "has spent the max_spend of %r, which covers its whole life"
+                self._out.warn(f"spent {task.name}", text, task.name)
+            purchase.due_s = min(purchase.due_s, self._clock.now_s() + task.every_s)
+        self._newest, self.changed = call, True
+        return purchases
+
+    def close(self, call: BuyCall) -> None:
+        call.ended = True
+        for purchase in self.by_id.values():
+            if purchase.call is call:
+                purchase.call, self.changed = None, True
+
+    def charge(self, id: str, price: int, clock_s: float, now: float) -> None:
+        """Count a new match against the task's cap and its pace."""
+        purchase = self.by_id[id]
+        purchase.spent, purchase.unmatched_since = purchase.spent + price, math.inf
+        if purchase.task and (every_s := purchase.task.every_s) and purchase.due_s <= clock_s:
+            purchase.due_s = every_s + (purchase.due_s if 0 < clock_s - purchase.due_s < every_s / 2 else clock_s)
+            self._out.wake_at(now + purchase.due_s - clock_s)
+        if price or purchase.due_s:
+            self._store.put(SPENDING, id, Spending(purchase.spent, purchase.due_s), Urgency.WRITTEN)
+
+    def refund(self, id: str, price: int) -> None:
+        purchase = self.by_id[id]
+        purchase.spent -= price
+        self._store.put(SPENDING, id, Spending(purchase.spent, purchase.due_s))
+
+    def on_notice(self, envelope: Envelope, notice: Notice) -> None:
+        if notice.code == "full":
+            self._newest.refused = True
+            self._newest.changed.set()
+
+    def tick(self, now: float) -> None:
+        clock_s = self._clock.now_s()
+        for purchase in self.by_id.values():
+            if now - purchase.unmatched_since > UNMATCHED_S and (task := purchase.task) and purchase.allowed(clock_s):
+                purchase.unmatched_since = math.inf
+                self._out.warn(f"unmatched {task.name}", "is still waiting for a seller of %r at its price", task.name)
+            if purchase.call and purchase.due_s > clock_s:
+                self._out.wake_at(now + purchase.due_s - clock_s + 1e-4)
+
+    def abort(self, cause: BaseException) -> bool:
+        calls = [purchase.call for purchase in self.by_id.values() if purchase.call]
+        for call in calls:
+            call.changed.set()
+        return bool(calls)

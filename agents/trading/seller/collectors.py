@@ -1,0 +1,47 @@
+"""A seller's collectors, and the names under which it lists them."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.runtime import arguments, user_code
+from hushmatch.agents.runtime.user_code import Function
+from hushmatch.agents.trading.seller.config import SellerConfig
+from hushmatch.agents.trading.task import Task
+from hushmatch.protocol import limits
+from hushmatch.protocol.trading.messages import Wanted
+from hushmatch.protocol.values import NAME_PATTERN
+
+ANY_BUYER = "*"
+
+
+def wanted(entry: str) -> Wanted:
+    """Read `NAME` or `BUYER/NAME`. Whatever could be a buyer's name is one, so a task `air/pm25` is `*/air/pm25`."""
+    buyer, _, task = entry.partition("/")
+    if task and (buyer == ANY_BUYER or re.fullmatch(NAME_PATTERN, buyer)):
+        return Wanted(buyer=None if buyer == ANY_BUYER else buyer, task=arguments.task_name(task, "a task's name"))
+    return Wanted(buyer=None, task=arguments.task_name(entry, "a task's name"))
+
+
+class Collectors:
+    """`listed` is in the order given, which is the seller's first list."""
+
+    def __init__(self, config: SellerConfig, given: Mapping[str, Function] | None) -> None:
+        named = user_code.gather(config, "collectors", config.collectors, given, _as_json)
+        if not 0 < len(named) <= limits.MAX_WANTED:
+            raise ConfigError(
+                f"{config.source}: collectors: a seller needs 1 to {limits.MAX_WANTED}; "
+                'add a line such as  load = ["cat", "/proc/loadavg"]  under [collectors]'
+            )
+        self.listed = [wanted(entry) for entry in named]
+        self._functions = {(w.buyer, w.task): f for w, f in zip(self.listed, named.values(), strict=True)}
+
+    def find(self, buyer: str | None, task: str) -> Function | None:
+        """That buyer's own collector for the task, or else the one for any buyer."""
+        return self._functions.get((buyer, task), self._functions.get((None, task)))
+
+
+def _as_json(task: Task) -> bytes:
+    fields = {"name": task.name, "params": task.params, "price": task.price, "buyer": task.buyer}
+    return json.dumps(fields).encode() + b"\n"

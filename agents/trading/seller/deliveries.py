@@ -1,0 +1,151 @@
+"""A seller's side of each delivery: collecting the data, and offering it until the buyer answers."""
+
+import asyncio
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hushmatch.agents.runtime import arguments
+from hushmatch.agents.runtime.failures import describe
+from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.life import Life
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.runtime.turns import Turns
+from hushmatch.agents.runtime.workers import Workers
+from hushmatch.agents.trading.seller.collectors import Collectors
+from hushmatch.agents.trading.task import Task
+from hushmatch.protocol import limits, transfer
+from hushmatch.protocol.connection import Connection
+from hushmatch.protocol.envelope import Codec, Envelope, Peer
+from hushmatch.protocol.messages import Fetch
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.trading.messages import Deliver, Listing, Receipt
+
+MAX_UNANSWERED = 4096  # One buyer may leave this many deliveries unanswered.
+KEEP_OFFERING_S = 3600.0  # A delivery is offered this long past its task's deadline, in case the buyer was down.
+SLOWEST_RESEND_S = 8.0
+
+
+class Collected(NamedTuple):
+    """`data` is None if the collector failed."""
+
+    credential: bytes
+    commit: bytes
+    round: int
+    task: str
+    name: str
+    price: int
+    data: bytes | None
+    expires_s: float
+
+
+UNANSWERED = Shelf("outgoing", int, Collected)
+
+
+@dataclass(slots=True, repr=False)
+class Outgoing:
+    collected: Collected
+    resend_at: float = -math.inf
+    wait_s: float = limits.RESEND_S
+
+
+class Deliveries:
+    def __init__(
+        self,
+        collectors: Collectors,
+        first_id: int,
+        store: Store,
+        ledger: Ledger,
+        workers: Workers,
+        codec: Codec,
+        connection: Connection,
+        life: Life,
+        turns: Turns,
+        out: Output,
+    ) -> None:
+        self._collectors, self._last_id, self._store, self._ledger = collectors, first_id, store, ledger
+        self._workers, self._codec, self._connection = workers, codec, connection
+        self._life, self._turns, self._out = life, turns, out
+        self._outgoing = {id: Outgoing(collected) for id, collected in store.items(UNANSWERED)}
+        self._owed = Counter(outgoing.collected.credential for outgoing in self._outgoing.values())
+        self._collecting = 0
+
+    def begin(self, buyer: Peer, listing: Listing, round: int, signed_commit: bytes) -> None:
+        if self._owed[buyer.credential] >= MAX_UNANSWERED:
+            self._out.warn(f"owed {buyer.name}", "sends %s nothing more until it answers what it has", buyer.name)
+        elif not self._codec.is_revoked(buyer):
+            self._owed[buyer.credential] += 1
+            self._collecting += 1
+            self._life.spawn(self._deliver(buyer, listing, round, signed_commit))
+
+    def on_fetch(self, envelope: Envelope, fetch: Fetch) -> None:
+        if collected := self._owed_to(envelope.sender, fetch.id):
+            self._out.send_chunks(envelope.sender, fetch, collected.data or b"")
+
+    def on_receipt(self, envelope: Envelope, receipt: Receipt) -> None:
+        stored = set(receipt.stored)
+        for id in (*receipt.stored, *receipt.refused):
+            if sold := self._owed_to(envelope.sender, id):
+                self._drop(id)
+                if id in stored:
+                    self._out.counters["deliveries"] += 1
+                    self._ledger.receipt(sold.round, envelope.sender.name, sold.task, sold.name, 1, sold.price)
+
+    def tick(self, now: float) -> None:
+        clock_s = self._ledger.clock.now_s()
+        for id, outgoing in list(self._outgoing.items()):
+            collected = outgoing.collected
+            if collected.expires_s < clock_s or self._codec.is_revoked(self._codec.peer(collected.credential)):
+                self._drop(id)
+            elif outgoing.resend_at <= now and not self._connection.problem:
+                self._offer(id, now)
+
+    def busy(self, now: float) -> bool:
+        """Wait for collectors, and for receipts that should be on their way."""
+        return bool(self._collecting) or any(o.wait_s <= 1.5 * limits.RESEND_S for o in self._outgoing.values())
+
+    async def _deliver(self, buyer: Peer, listing: Listing, round: int, signed_commit: bytes) -> None:
+        data = await self._collect(buyer, listing)
+        self._collecting -= 1
+        self._last_id += 1
+        expires_s = self._ledger.clock.save() + listing.deliver_ms / 1000 + KEEP_OFFERING_S
+        collected = Collected(
+            buyer.credential, signed_commit, round, listing.id, listing.name, listing.price, data, expires_s
+        )
+        self._store.put(UNANSWERED, self._last_id, collected, Urgency.WRITTEN)
+        self._outgoing[self._last_id] = Outgoing(collected)
+        self._offer(self._last_id, self._turns.loop.time())
+        self._turns.soon()
+
+    async def _collect(self, buyer: Peer, listing: Listing) -> bytes | None:
+        try:
+            task, collector = Task.listed(listing, buyer.name), self._collectors.find(buyer.name, listing.name)
+            assert collector is not None
+            async with asyncio.timeout(task.deliver_within_s):
+                return arguments.payload(await self._workers.call(collector, task), "a collector's result")
+        except Exception as error:
+            self._out.counters["collector_errors"] += 1
+            text = "has a collector for %r that failed: %s"
+            self._out.warn(f"collector {listing.name}", text, listing.name, describe(error))
+            return None
+
+    def _offer(self, id: int, now: float) -> None:
+        outgoing = self._outgoing[id]
+        outgoing.resend_at, outgoing.wait_s = now + outgoing.wait_s, min(1.5 * outgoing.wait_s, SLOWEST_RESEND_S)
+        collected = outgoing.collected
+        data = collected.data or b""
+        inline, failed = transfer.inline(data), collected.data is None
+        deliver = Deliver(
+            id=id, commit=collected.commit, task=collected.task, failed=failed, size=len(data), data=inline
+        )
+        self._out.send(self._codec.peer(collected.credential), deliver, len(inline))
+
+    def _owed_to(self, buyer: Peer, id: int) -> Collected | None:
+        outgoing = self._outgoing.get(id)
+        return outgoing.collected if outgoing and outgoing.collected.credential == buyer.credential else None
+
+    def _drop(self, id: int) -> None:
+        self._owed[self._outgoing.pop(id).collected.credential] -= 1
+        self._store.delete(UNANSWERED, id, Urgency.WRITTEN)

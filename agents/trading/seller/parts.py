@@ -1,0 +1,40 @@
+"""A seller's parts, and what calls each."""
+
+from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.agents.trading.seller.collectors import Collectors
+from hushmatch.agents.trading.seller.config import SellerConfig
+from hushmatch.agents.trading.seller.deliveries import Deliveries
+from hushmatch.agents.trading.seller.preferences import Preferring
+from hushmatch.protocol.messages import Fetch
+from hushmatch.protocol.rounds.standing import Standing
+from hushmatch.protocol.rounds.voter import Voter
+from hushmatch.protocol.trading.messages import Preferences, Receipt
+from hushmatch.protocol.values import to_millionths
+
+
+class SellerParts:
+    def __init__(self, config: SellerConfig, collectors: Collectors, services: Services) -> None:
+        out, codec, host, turns = services.out, services.codec, services.host, services.turns
+        self.membership = membership = Membership(services)
+        standing = Standing[Preferences](membership.session, membership.history)
+        deliveries = Deliveries(
+            collectors,
+            host.number(52),
+            services.store,
+            services.ledger,
+            services.workers,
+            codec,
+            services.connection,
+            services.life,
+            turns,
+            out,
+        )
+        self.market = Preferring(standing, deliveries, codec, host.token)
+        self.market.prefer(collectors.listed, to_millionths(config.min_price), config.capacity, turns.now)
+        self.voter = Voter(self.market, standing, membership.session, membership.history, codec.signer, out)
+        self.wiring = Wiring(
+            handlers=[(Fetch, deliveries.on_fetch), (Receipt, deliveries.on_receipt)],
+            tick=[deliveries.tick],
+            busy=[deliveries.busy],
+        ) + membership.voting(standing, self.voter)

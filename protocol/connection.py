@@ -1,0 +1,73 @@
+"""Whether an agent's link works. It publishes probes to itself, which also show a twin that runs under its name."""
+
+import hmac
+import math
+
+from hushmatch.protocol.errors import BrokerUnreachable, IdentityInUse
+from hushmatch.protocol.output import Output
+
+ECHO, STARTING, TAKEN = b"e", b"s", b"t"
+RETRY_S = 0.25
+REMEMBERED_PROBES = 256
+
+
+class Connection:
+    """A probe is a kind, an instance and a number, with a MAC so that nobody else can claim the name."""
+
+    def __init__(self, name: str, secret: bytes, instance: bytes, out: Output) -> None:
+        self.problem: str | None = "no answer yet"
+        self.has_worked = False
+        self.steady_since = -math.inf  # This is when the link last came back, if it has ever been away.
+        self._name, self._secret, self._instance, self._out = name, secret, instance, out
+        self._connected = False
+        self._last_number = 0
+        self._sent_at: dict[int, float] = {}
+
+    def outage(self) -> BrokerUnreachable | None:
+        """The error for a caller, if the link does not work."""
+        return BrokerUnreachable(f"{self._name} cannot reach its broker: {self.problem}") if self.problem else None
+
+    def link_up(self, now: float) -> None:
+        self._connected = True
+        self.problem = "it took the connection but delivers nothing; check its access rules and the topic prefix"
+        self.tick(now)
+
+    def link_down(self, cause: str, waits_for_ever: bool) -> None:
+        if self.problem is None:
+            self._out.warn("link", "lost its broker, and is reconnecting: %s", cause)
+        elif waits_for_ever:
+            self._out.warn("link", "cannot reach its broker yet, and keeps trying: %s", cause)
+        self._connected, self.problem = False, cause
+
+    def tick(self, now: float) -> None:
+        if self.problem and self._connected:
+            self.probe(now)
+            self._out.wake_at(now + RETRY_S)
+
+    def probe(self, now: float) -> None:
+        """Send a probe after all else that this turn sends, so that its echo shows that the rest has left."""
+        self._last_number += 1
+        self._sent_at[self._last_number] = now
+        self._sent_at.pop(self._last_number - REMEMBERED_PROBES, None)
+        kind = ECHO if self.has_worked else STARTING
+        self._out.probes.append(self._with_mac(kind + self._instance + self._last_number.to_bytes(8)))
+
+    def take(self, probe: bytes, now: float) -> float | None:
+        """Take in what came on the probe topic. For an echo, return when it was sent."""
+        if not hmac.compare_digest(self._with_mac(probe[:17]), probe):
+            return None
+        kind, mine = probe[:1], probe[1:9] == self._instance
+        if mine and kind == TAKEN:
+            raise IdentityInUse(f"{self._name} is already running elsewhere; stop it, or enroll another agent")
+        if not mine and kind == STARTING and self.has_worked:
+            self._out.probes.append(self._with_mac(TAKEN + probe[1:17]))
+        if not (mine and self._connected) or (sent_at := self._sent_at.pop(int.from_bytes(probe[9:17]), None)) is None:
+            return None
+        if self.problem and self.has_worked:
+            self.steady_since = now
+            self._out.counters["reconnections"] += 1
+        self.problem, self.has_worked = None, True
+        return sent_at
+
+    def _with_mac(self, probe: bytes) -> bytes:
+        return probe + hmac.digest(self._secret, b"probe" + probe, "sha256")[:16]

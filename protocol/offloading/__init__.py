@@ -1,0 +1,1 @@
+"""The offloading market's messages, and the selection that its voters check."""

@@ -1,0 +1,1 @@
+"""Collect, propose, check, commit. `table.py` shows a whole round, and the other files carry it out."""

@@ -1,0 +1,217 @@
+"""The coordinator's rows of the round's table: it drives each record to its commit, or abandons it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from hushmatch.protocol.connection import Connection
+from hushmatch.protocol.envelope import Codec, Envelope
+from hushmatch.protocol.messages import Ack, Call, Commit, Proposal, Refusal
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.rounds.chain import Chain
+from hushmatch.protocol.rounds.drafts import CallRequest, CommittedRound, CoordinatorMarket, Draft, T
+from hushmatch.protocol.rounds.roll_call import RollCall
+from hushmatch.protocol.rounds.table import ROUND
+from hushmatch.protocol.state_machine import StateMachine
+from hushmatch.protocol.topics import BROADCAST
+from hushmatch.protocol.values import pack
+
+GRACE_S = 3.0  # After trouble with its own link, a coordinator blames nobody for this long.
+NAMED_DROPOUTS = 20  # The log names at most this many for one attempt.
+
+
+@dataclass
+class Attempt(Generic[T]):
+    draft: Draft[T]
+    proposal: Proposal
+    signed: bytes
+    began_at: float
+    deadline_at: float
+    probe_at: float
+    probed_at: float = math.inf  # This is when the first probe that has not returned was sent.
+    acked_at: float = math.inf
+    extended: bool = False
+    dropout: tuple[str, str] = ("", "")  # This names the voter that refused or left, and its reason.
+
+
+class Rounds(Generic[T]):
+    """`keep` adds a committed round to what the turn stores."""
+
+    def __init__(
+        self,
+        market: CoordinatorMarket[T],
+        chain: Chain,
+        roll: RollCall,
+        keep: Callable[[CommittedRound], None],
+        deadline_s: float,
+        codec: Codec,
+        connection: Connection,
+        out: Output,
+    ) -> None:
+        self.state = "collecting"
+        self.chain = chain
+        self.latencies_s: deque[float] = deque(maxlen=256)
+        self.dropouts: deque[dict[str, object]] = deque(maxlen=20)
+        self._market, self._roll, self._keep, self._deadline_s = market, roll, keep, deadline_s
+        self._codec, self._connection, self._out = codec, connection, out
+        self._everyone = BROADCAST[codec.me.role]
+        self._attempt: Attempt[T] | None = None
+        self._slow_at = -math.inf
+        self._leaving = False
+        actions: dict[str, Callable[..., None]] = {
+            "broadcast Call": self._call,
+            "close the call": self._close_the_call,
+            "broadcast Proposal": self._propose,
+            "store and broadcast Commit": self._commit,
+            "tell the market": self._tell_the_market,
+            "back that voter off": self._back_the_dropout_off,
+            "back the silent off": self._back_the_silent_off,
+            "probe its link": self._probe,
+            "repeat Proposal": self._repeat,
+            "restart the deadline": self._restart_the_deadline,
+        }
+        self._machine = StateMachine(ROUND, "coordinator", actions)
+
+    # Events
+
+    def step(self, now: float) -> None:
+        if self.state == "calling" and (not self._roll.awaited or now >= self._roll.ends_at - 1e-6):
+            self._machine.fire(self, "all answered, or time is up", now)
+        if self.state == "collecting" and not self._leaving and not self._connection.problem:
+            self._start(self._market.collect(now), now)
+
+    def on_ack(self, envelope: Envelope, ack: Ack) -> None:
+        name, now = envelope.sender.name, envelope.received_at
+        if not (attempt := self._attempt) or not self.chain.acknowledge(name, ack):
+            return
+        if self.chain.awaited:
+            attempt.acked_at, attempt.probe_at = now, min(now + self._deadline_s / 4, attempt.deadline_at)
+            return
+        if now - attempt.acked_at > self._deadline_s / 2:
+            self._back_off(attempt, [name], "kept all the others waiting", now)
+        self._machine.fire(self, "the last Ack", attempt, now)
+
+    def on_refusal(self, envelope: Envelope, refusal: Refusal) -> None:
+        if refusal.record == self.chain.record:
+            self.departed(envelope.sender.name, f"refused: {refusal.reason!a}", envelope.received_at)
+
+    def departed(self, name: str, reason: str, now: float) -> None:
+        if (attempt := self._attempt) and name in self.chain.awaited:
+            attempt.dropout = name, reason
+            self._machine.fire(self, "a Refusal or a departure", attempt, now)
+
+    def connected(self, now: float) -> None:
+        if self._attempt:
+            self._machine.fire(self, "its link was down or slow", self._attempt, now)
+        self._out.wake_at(now)
+
+    def echoed(self, sent_at: float, now: float) -> None:
+        if not (attempt := self._attempt) or sent_at < attempt.probed_at:
+            return
+        slow, attempt.probed_at = now - attempt.probed_at > self._deadline_s / 2, math.inf
+        if slow and not attempt.extended:
+            self._slow_at, attempt.extended = now, True
+            self._machine.fire(self, "its link was down or slow", attempt, now)
+        else:
+            self._machine.fire(self, "the probe returns", attempt, now)
+
+    def tick(self, now: float) -> None:
+        if self.state == "calling":
+            self._out.wake_at(self._roll.ends_at)
+        if attempt := self._attempt:
+            if now >= attempt.probe_at - 1e-6:
+                missed = self.state == "proposed" and now >= attempt.deadline_at - 1e-6
+                self._machine.fire(self, "the deadline" if missed else "a while with no Ack", attempt, now)
+            self._out.wake_at(attempt.probe_at)
+
+    def leave(self, now: float) -> None:
+        """Start no more rounds."""
+        self._leaving = True
+
+    def busy(self, now: float) -> bool:
+        return self.state == "proposed"
+
+    def _start(self, wish: Draft[T] | CallRequest | None, now: float) -> None:
+        if wish is not None:
+            event = "the market has a record" if isinstance(wish, Draft) else "the market wants a roll call"
+            self._machine.fire(self, event, wish, now)
+
+    # Actions
+
+    def _call(self, request: CallRequest, now: float) -> None:
+        self._roll.open((seat.peer.name for seat in request.awaited), now + request.within_s)
+        call = Call(number=self._roll.number, tenders=list(request.tenders))
+        self._out.send_signed(self._everyone, self._codec.sign(call))
+        self._out.wake_at(self._roll.ends_at)
+
+    def _close_the_call(self, now: float) -> None:
+        self._roll.is_open = False
+        self._start(self._market.called(not self._roll.awaited, now), now)
+
+    def _propose(self, draft: Draft[T], now: float) -> None:
+        keys = {seat.peer.name: seat.peer.sign_key for seat in draft.voters}
+        proposal = self.chain.propose(draft.roster, pack(draft.body), draft.outcome, keys)
+        signed = self._codec.sign(proposal)
+        self._attempt = Attempt(draft, proposal, signed, now, now + self._deadline_s, now + self._deadline_s / 4)
+        self._out.send_signed(self._everyone, signed)
+        self._out.wake_at(self._attempt.probe_at)
+
+    def _commit(self, attempt: Attempt[T], now: float) -> None:
+        proposal, draft, self._attempt = attempt.proposal, attempt.draft, None
+        header = proposal.header
+        signed_commit = self._codec.sign(Commit(header=header))
+        self.chain.commit(signed_commit)
+        self._keep(CommittedRound(header, signed_commit, draft.roster, proposal.body, self.chain.acks, draft.inputs))
+        self._out.send_signed(self._everyone, signed_commit)
+        for seat in draft.voters:
+            if taken := draft.taken.get(seat.peer.name):
+                seat.allowance.take(header.round, taken)
+        self._out.counters["rounds"] += 1
+        self.latencies_s.append(now - attempt.began_at)
+
+    def _tell_the_market(self, attempt: Attempt[T], now: float) -> None:
+        self._market.committed(attempt.draft.result, self.chain.last_commit, now)
+
+    def _probe(self, attempt: Attempt[T], now: float) -> None:
+        """The echo queues behind every answer that the broker holds, so only then does silence mean anything."""
+        self._connection.probe(now)
+        attempt.probed_at, attempt.probe_at = min(attempt.probed_at, now), now + self._deadline_s / 4
+        if self.state == "proposed":
+            attempt.probe_at = min(attempt.probe_at, attempt.deadline_at)
+
+    def _repeat(self, attempt: Attempt[T], now: float) -> None:
+        for name in self.chain.awaited:
+            self._out.send_signed(name, attempt.signed)
+
+    def _restart_the_deadline(self, attempt: Attempt[T], now: float) -> None:
+        attempt.deadline_at, attempt.probed_at = now + self._deadline_s, math.inf
+
+    def _back_the_dropout_off(self, attempt: Attempt[T], now: float) -> None:
+        name, reason = attempt.dropout
+        self._abandon(attempt, [name], reason, now)
+
+    def _back_the_silent_off(self, attempt: Attempt[T], now: float) -> None:
+        self._abandon(attempt, list(self.chain.awaited), "missed the deadline", now)
+
+    def _abandon(self, attempt: Attempt[T], names: Sequence[str], reason: str, now: float) -> None:
+        self.chain.abandon()
+        self._attempt = None
+        self._out.counters["abandoned_attempts"] += 1
+        self._market.abandoned(now)
+        gone = set(names)
+        for seat in attempt.draft.voters:
+            if seat.peer.name in gone:
+                seat.leave()
+        self._back_off(attempt, names, reason, now)
+
+    def _back_off(self, attempt: Attempt[T], names: Sequence[str], reason: str, now: float) -> None:
+        seats, round = {seat.peer.name: seat for seat in attempt.draft.voters}, attempt.proposal.header.round
+        to_blame = attempt.began_at - max(self._slow_at, self._connection.steady_since) > GRACE_S
+        for number, name in enumerate(names):
+            bar_s = seats[name].back_off(now, now - attempt.began_at, self._deadline_s) if to_blame else 0.0
+            self._out.counters["back_offs"] += to_blame
+            self.dropouts.append({"name": name, "round": round, "reason": reason, "bar_s": bar_s})
+            if reason != "left" and number < NAMED_DROPOUTS:
+                self._out.warn(f"dropout {name}", "left %s out of round %d for %.1f s: %s", name, round, bar_s, reason)

@@ -1,0 +1,72 @@
+"""Every message of the protocol: who may send it to whom, and whether it is signed or sealed."""
+
+from typing import NamedTuple
+
+from hushmatch.protocol import messages as shared
+from hushmatch.protocol.messages import Message
+from hushmatch.protocol.offloading import messages as offloading
+from hushmatch.protocol.trading import messages as trading
+from hushmatch.protocol.values import Role
+
+Pair = tuple[Role, Role]
+"""The sender's role and the recipient's."""
+
+
+class Route(NamedTuple):
+    signed: bool
+    pairs: tuple[Pair, ...]
+
+
+def _signed(*pairs: Pair) -> Route:
+    return Route(True, pairs)
+
+
+def _sealed(*pairs: Pair) -> Route:
+    return Route(False, pairs)
+
+
+FROM_VOTERS: list[Pair] = [("supplier", "manager"), ("buyer", "platform"), ("seller", "platform")]
+FROM_MEMBERS: list[Pair] = [("device", "manager"), *FROM_VOTERS]
+TO_VOTERS = [(to, sender) for sender, to in FROM_VOTERS]
+TO_MEMBERS = [(to, sender) for sender, to in FROM_MEMBERS]
+
+ROUTES: dict[type[Message], Route] = {
+    shared.Hello: _signed(*FROM_MEMBERS),
+    shared.Welcome: _sealed(*TO_MEMBERS),
+    shared.Notice: _sealed(*TO_MEMBERS),
+    shared.Heartbeat: _sealed(*FROM_MEMBERS),
+    shared.Goodbye: _sealed(*FROM_MEMBERS),
+    shared.View: _sealed(*TO_MEMBERS),
+    shared.Call: _signed(*TO_VOTERS),
+    shared.Proposal: _signed(*TO_VOTERS),
+    shared.Ack: _sealed(*FROM_VOTERS),
+    shared.Refusal: _sealed(*FROM_VOTERS),
+    shared.Commit: _signed(*TO_MEMBERS),
+    shared.Fetch: _sealed(("device", "supplier"), ("supplier", "device"), ("buyer", "seller")),
+    shared.Chunk: _sealed(("device", "supplier"), ("supplier", "device"), ("seller", "buyer")),
+    shared.Inquiry: _signed(("operator", "manager"), ("operator", "platform")),
+    shared.Status: _sealed(("manager", "operator"), ("platform", "operator")),
+    offloading.Offer: _sealed(("supplier", "manager")),
+    offloading.Bids: _sealed(("supplier", "manager")),
+    offloading.TableRequest: _sealed(("device", "manager")),
+    offloading.Table: _sealed(("manager", "device")),
+    offloading.Requests: _sealed(("device", "manager")),
+    offloading.Complaint: _sealed(("device", "manager")),
+    offloading.Waiting: _sealed(("manager", "device")),
+    offloading.Assignment: _sealed(("manager", "device")),
+    offloading.Tasks: _sealed(("device", "supplier")),
+    offloading.Poll: _sealed(("device", "supplier")),
+    offloading.Decline: _sealed(("device", "supplier")),
+    offloading.Done: _sealed(("device", "supplier")),
+    offloading.Progress: _sealed(("supplier", "device")),
+    offloading.Results: _sealed(("supplier", "device")),
+    offloading.Failure: _sealed(("supplier", "device")),
+    offloading.Report: _sealed(("supplier", "manager")),
+    offloading.Filed: _sealed(("manager", "supplier")),
+    trading.Demand: _sealed(("buyer", "platform")),
+    trading.Preferences: _sealed(("seller", "platform")),
+    trading.Deliver: _sealed(("seller", "buyer")),
+    trading.Receipt: _sealed(("buyer", "seller")),
+}
+
+MESSAGES = {message.__name__: message for message in ROUTES}

@@ -1,0 +1,1 @@
+"""A member's session with its coordinator, from both ends."""

@@ -1,0 +1,146 @@
+"""A coordinator's end of its members' sessions: who is there, and what each must be told of the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hushmatch.protocol import limits
+from hushmatch.protocol.attendance import Allowance, Attendance
+from hushmatch.protocol.envelope import Codec, Envelope, Peer
+from hushmatch.protocol.errors import Outdated, Unopened, Violation
+from hushmatch.protocol.messages import Goodbye, Heartbeat, Hello, Notice, Terms, View, Welcome
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.routes import ROUTES
+from hushmatch.protocol.sessions.numbers import BOOT_SHIFT, SessionNumbers
+from hushmatch.protocol.topics import COORDINATOR, VOTERS, heartbeat_s
+
+CREDENTIALS = Shelf("credentials", bytes, bytes)
+"""Each voter's credential by its signing key, so that the audit can check its acknowledgements."""
+
+
+class Seat(Attendance):
+    """One member, as its coordinator knows it."""
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(heartbeat_s(peer.role))
+        self.peer = peer
+        self.session = 0
+        self.standing: Any = None
+        self.allowance = Allowance()
+
+
+class Members:
+    """`sellers_for` gives the names that a seat's `View` lists, or None if its view holds only the revocations."""
+
+    def __init__(self, codec: Codec, out: Output, boot: int, terms: Terms | None, wall_s: Callable[[], float]) -> None:
+        self.seats: dict[str, Seat] = {}
+        self.voters: dict[str, Seat] = {}
+        self.on_departure: list[Callable[[str, str, float], None]] = []
+        self.sellers_for: Callable[[Seat], list[str] | None] = lambda seat: None
+        self._codec, self._out, self._terms, self._wall_s = codec, out, terms, wall_s
+        self._numbers = SessionNumbers(boot)
+        self._view = boot << BOOT_SHIFT
+
+    def present(self, now: float) -> list[Seat]:
+        """The voters that may take part now, in order of name. Backing off all of a role would help nobody."""
+        up = [seat for seat in self.voters.values() if seat.standing and seat.is_up(now)]
+        trusted = [seat for seat in up if seat.barred_until <= now]
+        if len(trusted) == len(up):
+            return up
+        roles = {seat.peer.role for seat in trusted}
+        return [seat for seat in up if seat.barred_until <= now or seat.peer.role not in roles]
+
+    def left_out(self, present: Sequence[Seat]) -> list[str]:
+        if len(present) == len(self.voters):
+            return []
+        names = {seat.peer.name for seat in present}
+        return [name for name, seat in self.voters.items() if seat.standing and name not in names]
+
+    def announce(self, now: float, role: str | None = None) -> None:
+        """Tell the voters in this role that the view has changed. Everyone else hears at their next heartbeat."""
+        self._view += 1
+        for seat in self.voters.values():
+            if role in (None, seat.peer.role) and seat.is_up(now):
+                self._send_view(seat)
+
+    def drop_revoked(self, now: float) -> None:
+        for seat in self.seats.values():
+            if self._codec.is_revoked(seat.peer):
+                self._depart(seat, "revoked", now)
+        self.announce(now)
+
+    def admit(self, envelope: Envelope) -> bool:
+        peer, now = envelope.sender, envelope.received_at
+        if ROUTES[type(envelope.messages[0])].signed:
+            return True
+        verdict = self._numbers.admit(peer.name, envelope.session, envelope.serial)
+        if verdict == "rejoin" or verdict == "superseded":
+            self._out.send(peer, Notice(code=verdict, session=envelope.session))
+            return False
+        if verdict == "replayed":
+            raise Violation("replayed", f"an envelope from {peer.name} came twice or out of order")
+        if verdict == "joined":
+            self._join(peer, envelope.session, now)
+        self.seats[peer.name].heard_at = now
+        return True
+
+    def from_revoked(self, envelope: Envelope) -> None:
+        self._out.send(envelope.sender, Notice(code="revoked", session=envelope.session))
+
+    def unreadable(self, violation: Violation) -> None:
+        """Answer a member that speaks an earlier version, or that may be sealing to this coordinator's earlier key."""
+        if not isinstance(violation, Unopened | Outdated):
+            return
+        peer = self._codec.peer(violation.credential)
+        if COORDINATOR.get(peer.role) != self._codec.me.role:
+            return
+        if isinstance(violation, Outdated):
+            self._out.send(peer, Notice(code="version", session=violation.session))
+        elif peer.name not in self.seats:
+            self._out.send(peer, Notice(code="rejoin", session=0))
+
+    def on_hello(self, envelope: Envelope, hello: Hello) -> None:
+        if limits.VERSION not in hello.versions:
+            name = envelope.sender.name
+            self._out.warn(f"version {name}", "turned %s away: it speaks another protocol; upgrade hushmatch", name)
+            return self._out.send(envelope.sender, Notice(code="version", session=0))
+        session, time_ms = self._numbers.open(), max(0, round(1000 * self._wall_s()))
+        welcome = Welcome(
+            nonce=hello.nonce, version=limits.VERSION, session=session, time_ms=time_ms, terms=self._terms
+        )
+        self._out.send(envelope.sender, welcome)
+
+    def on_heartbeat(self, envelope: Envelope, heartbeat: Heartbeat) -> None:
+        seat = self.seats[envelope.sender.name]
+        if heartbeat.standing == (seat.standing.version if seat.standing else 0):
+            seat.allowance.state(heartbeat.as_of, heartbeat.free)
+        else:
+            self._out.send(seat.peer, Notice(code="resend", session=seat.session))
+        if heartbeat.view < self._view and (self._codec.revocations.version or self.sellers_for(seat) is not None):
+            self._send_view(seat)
+
+    def on_goodbye(self, envelope: Envelope, goodbye: Goodbye) -> None:
+        self._depart(self.seats[envelope.sender.name], "left", envelope.received_at)
+
+    def _join(self, peer: Peer, session: int, now: float) -> None:
+        known = self.seats.get(peer.name)
+        seat = self.seats[peer.name] = known if known and known.peer.role == peer.role else Seat(peer)
+        self._depart(seat, "restarted", now)
+        seat.peer, seat.session = peer, session
+        self.voters.pop(peer.name, None)
+        if peer.role in VOTERS:
+            self.voters = dict(sorted((self.voters | {peer.name: seat}).items()))
+            self._out.writes.put(CREDENTIALS, peer.sign_key, peer.credential, Urgency.LAZY)
+        self._out.note("was joined by the %s %s", peer.role, peer.name)
+
+    def _depart(self, seat: Seat, reason: str, now: float) -> None:
+        seat.standing, seat.allowance = None, Allowance()
+        seat.leave()
+        for listener in self.on_departure:
+            listener(seat.peer.name, reason, now)
+
+    def _send_view(self, seat: Seat) -> None:
+        view = View(
+            version=self._view, revocations=self._codec.signed_revocations, sellers=self.sellers_for(seat) or []
+        )
+        self._out.send(seat.peer, view)

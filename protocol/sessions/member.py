@@ -1,0 +1,141 @@
+"""A member's end of its session: what devices, suppliers, buyers and sellers share."""
+
+import math
+from collections.abc import Callable
+
+from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import Codec, Envelope, Peer
+from hushmatch.protocol.errors import HushmatchError, IdentityInUse, Revoked
+from hushmatch.protocol.messages import Goodbye, Heartbeat, Hello, Message, Notice, Terms, View, Welcome
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.revocations import take_revocations
+from hushmatch.protocol.rounds.history import History
+from hushmatch.protocol.sessions.table import SESSION
+from hushmatch.protocol.state_machine import StateMachine
+from hushmatch.protocol.topics import COORDINATOR, heartbeat_s
+
+FIRST_HELLO_S = 0.02
+
+
+def _idle_heartbeat(view: int) -> Heartbeat:
+    return Heartbeat(standing=0, as_of=0, free={}, view=view, call=0)
+
+
+class Session:
+    """A role fills in `on_join`, `on_news` and `heartbeat` when it puts its parts together."""
+
+    def __init__(self, codec: Codec, history: History, out: Output, random_bytes: Callable[[int], bytes]) -> None:
+        self.state = "greeting"
+        self.number = 0
+        self.coordinator: Peer | None = None
+        self.coordinator_heard_at = -math.inf
+        self.on_join: list[Callable[[Terms | None, float], None]] = []
+        self.on_news: list[Callable[[View], None]] = []
+        self.heartbeat: Callable[[int], Heartbeat] = _idle_heartbeat
+        self._codec, self._history, self._out, self._random_bytes = codec, history, out, random_bytes
+        self._coordinator_role, self._heartbeat_s = COORDINATOR[codec.me.role], heartbeat_s(codec.me.role)
+        self._terms: Terms | None = None
+        self._nonce = random_bytes(16)
+        self._serial = self._view = 0
+        self._speak_at, self._hello_s = -math.inf, FIRST_HELLO_S
+        actions = {
+            "send Hello": self._send_hello,
+            "tell the market": self._tell_the_market,
+            "send Heartbeat": self.beat,
+            "start over": self._start_over,
+            "send Goodbye": lambda now: self.tell(Goodbye()),
+        }
+        self._machine = StateMachine(SESSION, "member", actions)
+
+    @property
+    def joined(self) -> bool:
+        return self.state == "joined"
+
+    def tell(self, message: Message, payload_bytes: int = 256) -> None:
+        """Send to the coordinator, if there is a session. Whatever matters is sent again on joining."""
+        if self.number and self.coordinator:
+            self._out.send(self.coordinator, message, payload_bytes)
+
+    def beat(self, now: float) -> None:
+        if self.joined:
+            self.tell(self.heartbeat(self._view))
+            self._speak_at = now + self._heartbeat_s
+
+    def rejoin(self, now: float) -> None:
+        if self.joined:
+            self._machine.fire(self, "rejoin notice, or silence", now)
+
+    def admit(self, envelope: Envelope) -> bool:
+        """A coordinator that has not welcomed this member may only do that, or send a notice."""
+        if envelope.sender.role != self._coordinator_role:
+            return True
+        if envelope.sender is self.coordinator:
+            self.coordinator_heard_at = envelope.received_at
+            return True
+        return isinstance(envelope.messages[0], Welcome | Notice)
+
+    def stamp(self, peer: Peer) -> tuple[int, int]:
+        """The session and serial number of the next envelope to a peer."""
+        if peer is not self.coordinator:
+            return 0, 0
+        self._serial += 1
+        return self.number, self._serial
+
+    def on_welcome(self, envelope: Envelope, welcome: Welcome) -> None:
+        if self.state == "greeting" and welcome.nonce == self._nonce:
+            self._history.follow(envelope.sender)
+            self.coordinator, self.coordinator_heard_at = envelope.sender, envelope.received_at
+            self.number, self._terms, self._view = welcome.session, welcome.terms, 0
+            self._machine.fire(self, "Welcome with its nonce", envelope.received_at)
+
+    def on_notice(self, envelope: Envelope, notice: Notice) -> None:
+        name, sender = self._codec.me.name, envelope.sender
+        if notice.code == "revoked":
+            raise Revoked(f"{name} has been revoked; enroll it again")
+        if notice.code == "rejoin" and not notice.session:  # The coordinator has a new key.
+            return self.rejoin(envelope.received_at) if sender is not self.coordinator else None
+        if notice.session != self.number:
+            return
+        if notice.code == "version":
+            raise HushmatchError(
+                f"the {sender.role} does not speak protocol {limits.VERSION}; upgrade hushmatch on both machines"
+            )
+        if notice.code == "superseded":
+            raise IdentityInUse(f"{name} has been started again elsewhere; enroll one agent for each process")
+        if notice.code == "rejoin":
+            self.rejoin(envelope.received_at)
+
+    def on_view(self, envelope: Envelope, view: View) -> None:
+        if view.revocations:
+            take_revocations(self._codec, self._out.writes, view.revocations)
+        if view.version > self._view:
+            self._view = view.version
+            for listener in self.on_news:
+                listener(view)
+
+    def connected(self, now: float) -> None:
+        self._speak_at = now
+        self._out.wake_at(now)
+
+    def tick(self, now: float) -> None:
+        if self.state == "left":
+            return self._out.wake_at(now + self._heartbeat_s)
+        if now >= self._speak_at - 1e-6:
+            self._machine.fire(self, "time to speak", now)
+        self._out.wake_at(self._speak_at)
+
+    def leave(self, now: float) -> None:
+        self._machine.fire(self, "leaving", now)
+
+    def _send_hello(self, now: float) -> None:
+        hello = Hello(nonce=self._nonce, versions=[limits.VERSION])
+        self._out.send_signed(self._coordinator_role, self._codec.sign(hello))
+        self._speak_at, self._hello_s = now + self._hello_s, min(2 * self._hello_s, limits.RESEND_S)
+
+    def _tell_the_market(self, now: float) -> None:
+        for listener in self.on_join:
+            listener(self._terms, now)
+
+    def _start_over(self, now: float) -> None:
+        self.number, self._nonce, self._hello_s = 0, self._random_bytes(16), FIRST_HELLO_S
+        self.connected(now)

@@ -1,0 +1,33 @@
+"""Session numbers: how a coordinator tells a fresh message from a replayed one, and one running agent from its twin."""
+
+from typing import Literal
+
+Verdict = Literal["fresh", "joined", "replayed", "rejoin", "superseded"]
+
+BOOT_SHIFT = 30
+
+
+class SessionNumbers:
+    """Session numbers grow with each start of the coordinator and with each `Hello`.
+
+    A member's newest session wins once it is used. A replayed `Hello` thus costs nothing: nobody uses its answer.
+    """
+
+    def __init__(self, boot: int) -> None:
+        self._first = self._last = boot << BOOT_SHIFT
+        self._current: dict[str, tuple[int, int]] = {}
+
+    def open(self) -> int:
+        self._last += 1
+        return self._last
+
+    def admit(self, name: str, session: int, serial: int) -> Verdict:
+        if not self._first < session <= self._last:
+            return "rejoin"
+        current, last_serial = self._current.get(name, (0, 0))
+        if session < current:
+            return "superseded"
+        if session == current and serial <= last_serial:
+            return "replayed"
+        self._current[name] = session, serial
+        return "fresh" if session == current else "joined"

@@ -1,0 +1,1 @@
+"""The data market's messages, and the check that a matching is stable."""

@@ -1,0 +1,302 @@
+"""Our agents pass the kit, and for each requirement that it tests, an agent broken on purpose fails."""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import os
+from functools import partial
+from operator import attrgetter
+from xml.etree import ElementTree
+
+import pytest
+from nacl.bindings import crypto_box_beforenm
+from rig import (
+    HUSHMATCH,
+    around,
+    cli,
+    driver,
+    echo,
+    on_receiving,
+    on_sending,
+)
+
+from hushmatch.agents import Seller, Supplier, Task
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.operations.standalone import Standalone
+from hushmatch.agents.runtime.facade import runner_of
+from hushmatch.broker.memory import MemoryBroker
+from hushmatch.conformance.agent_kit import SCRIPTS, examine
+from hushmatch.conformance.requirements import REQUIREMENTS
+from hushmatch.lab.testbed.machines import Machine
+from hushmatch.lab.testbed.virtual_time import run_virtual
+from hushmatch.protocol import messages
+from hushmatch.protocol.envelope import Peer, split
+from hushmatch.protocol.errors import ForkDetected, Violation
+from hushmatch.protocol.identity import Credential
+from hushmatch.protocol.offloading import messages as offloading
+from hushmatch.protocol.rounds.voter import Checked
+from hushmatch.protocol.trading import messages as trading
+from hushmatch.protocol.values import parse, unpack
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", SCRIPTS)
+def test_our_agents_pass_as_real_processes(role, tmp_path):
+    report = cli("conformance", "agent", role, "--junit", tmp_path / "out.xml", "--", *HUSHMATCH, "run", "{config}").out
+    cases = ElementTree.parse(tmp_path / "out.xml").getroot()
+    testable = {r.id for r in REQUIREMENTS.values() if role in r.roles and r.on_the_wire}
+    assert {case.get("name") for case in cases if not len(case)} == testable and " 0 failed" in report
+
+
+@pytest.mark.slow
+def test_a_failure_shows_the_rule_and_what_the_subject_printed():
+    report = cli("conformance", "agent", "seller", "--", "sh", "-c", "echo no such module", ok=False).out
+    assert "SES-1  FAILED     Send `Hello`" in report and "no such module" in report and "has exited" in report
+
+
+def examined(role, sabotage):
+    """The kit in virtual time, on an agent that `sabotage` alters before it has heard anything."""
+    broker = MemoryBroker()
+    broker.fate = lambda *_: [0.001]
+
+    async def buy(buyer):
+        async for _ in buyer.buy(Task("first", price=1, max_spend=2), score=float):
+            pass
+
+    @contextlib.asynccontextmanager
+    async def launch(path):
+        subject, machine = Standalone(load_config(path)), Machine(broker, "subject")
+        if role == "supplier":
+            subject.agent = Supplier(path, {"echo": echo, "random": lambda task: machine.token(16)})
+        if role == "seller":
+            subject.agent = Seller(path, dict.fromkeys(["first", "second"], lambda task: task.name.encode()))
+        subject.programs = [buy] if role == "buyer" else subject.programs
+        runner_of(subject.agent).host = machine
+        running = asyncio.create_task(subject.run())
+        await asyncio.sleep(0)
+        sabotage(subject.agent)
+        yield running
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+    return run_virtual(examine(role, launch, {"urls": ["mqtt://127.0.0.1:1"]}, host=Machine(broker, "kit")))
+
+
+def wrap(path, wrapper):
+    """Replace the method at a dotted path from the agent's driver with `wrapper(driver, original, *arguments)`."""
+    owners, _, name = path.rpartition(".")
+    return lambda agent: around(attrgetter(owners)(driver(agent)), name, partial(wrapper, driver(agent)))
+
+
+def receive(kind, wrapper):
+    return lambda agent: on_receiving(agent, kind, partial(wrapper, driver(agent)))
+
+
+def ignore(kind):
+    return receive(kind, lambda *_: None)
+
+
+def never_send(kind, where=lambda message: True):
+    return lambda agent: on_sending(agent, kind, lambda message: None if where(message) else message)
+
+
+def alter(kind, change):
+    return lambda agent: on_sending(agent, kind, lambda message: message.model_copy(update=change(message)))
+
+
+def send_once(kind):
+    def sabotage(agent):
+        numbers = itertools.count()
+        on_sending(agent, kind, lambda message: None if next(numbers) else message)
+
+    return sabotage
+
+
+def overlook(path, code, instead):
+    def lenient(driver, check, *arguments):
+        try:
+            return check(*arguments)
+        except Violation as violation:
+            if violation.code != code:
+                raise
+            return instead(driver, *arguments)
+
+    return wrap(path, lenient)
+
+
+def trust_any_site(agent):
+    def accept(driver, credential):
+        claims = parse(Credential, credential[64:])
+        key = crypto_box_beforenm(claims.box_key, runner_of(agent).config.identity.box_secret)
+        return Peer(claims.name, claims.role, claims.owner, claims.sign_key, credential, key)
+
+    overlook("services.codec.peer", "forged", accept)(agent)
+
+
+def trust_any_commit(driver, verified, signed, header=None):
+    return verified(signed, messages.Header(**unpack(split(signed).payload[64:])[3][0][1]["header"]))
+
+
+def overlook_forks(driver, verified, *arguments):
+    try:
+        return verified(*arguments)
+    except ForkDetected:
+        raise Violation("fork") from None
+
+
+def skip_the_hashes(driver, handle, envelope, proposal):
+    driver.parts.membership.history.witness.check = lambda proposal: None
+    handle(envelope, proposal)
+
+
+def act_at_once(driver, check, proposal, now):
+    if checked := check(proposal, now):
+        driver.parts.market.act(proposal.header, checked.duties, b"", now)
+    return checked
+
+
+def stop_at_garbage(driver, dropped, sender, violation):
+    if violation.code == "malformed":
+        driver.life.fail(violation)
+
+
+def one_hello(driver, send, *arguments):
+    driver.services.out.counters["hellos"] += 1
+    return driver.services.out.counters["hellos"] > 1 or send(*arguments)
+
+
+def any_nonce(agent):
+    nonces = []
+
+    def noting(sign, hello):
+        nonces.append(hello.nonce)
+        return sign(hello)
+
+    around(driver(agent).services.codec, "sign", noting)
+    on_receiving(agent, messages.Welcome, lambda handle, e, w: handle(e, w.model_copy(update={"nonce": nonces[-1]})))
+
+
+def take_replays(agent):
+    """Gives each envelope a fresh serial number, so that none is taken for a replay."""
+    serials = itertools.count(1)
+
+    def renumbered(authenticate, *arguments):
+        return dataclasses.replace(authenticate(*arguments), serial=next(serials))
+
+    around(driver(agent).services.codec, "authenticate", renumbered)
+
+
+def any_table(driver, take, table, now):
+    take(table.model_copy(update={"weights": [[1, 1]] * 256}), now)
+
+
+def always_the_first_label(driver, label, *arguments):
+    labelled = label(*arguments)
+    return labelled and ((labelled[0][0], 0), labelled[1])
+
+
+def rerun(driver, receive, device, round, tasks):
+    for job in filter(None, map(driver.parts.jobs.accounts[device.name].jobs.get, tasks.ids)):
+        job.state = "granted"
+    receive(device, round, tasks)
+
+
+def impatient(driver, probe, now):
+    for grant in driver.parts.in_flight.grants.values():
+        grant.silent_polls = 99
+    probe(now)
+
+
+def first_ack_is_enough(driver, acknowledge, voter, ack):
+    acknowledge(voter, ack)
+    driver.parts.coordination.rounds.chain.awaited.clear()
+    return True
+
+
+def wrong_outcome(driver, propose, roster, body, outcome, voters):
+    return propose(roster, body, bytes(32), voters)
+
+
+def deaf_to_later_probes(driver, take, probe, now):
+    return None if driver.services.connection.has_worked else take(probe, now)
+
+
+def no_duties(driver, proposal, now):
+    return Checked(([], {}) if driver.services.codec.me.role == "supplier" else [], {})
+
+
+def forget_spending(driver, act, *arguments):
+    act(*arguments)
+    for purchase in driver.parts.purchases.by_id.values():
+        purchase.spent = 0
+
+
+def always_fresh(requests):
+    return {"asks": [ask.model_copy(update={"fresh": True}) for ask in requests.asks]} if requests.replace else {}
+
+
+VOTERS, COORDINATORS = ("supplier", "buyer", "seller"), ("manager", "platform")
+VERIFIED, CHAIN = "parts.membership.history.verified", "parts.coordination.rounds.chain"
+BROKEN = [
+    ("ENV-1", "seller", wrap("sender.publish", lambda _, publish, to, raw: (publish(to, raw), publish(to, raw[:-1])))),
+    *(("ENV-2", role, wrap("services.out.dropped", stop_at_garbage)) for role in ("device", "manager")),
+    *(("ENV-3", role, trust_any_site) for role in ("buyer", "platform")),
+    ("SES-1", "device", wrap("services.out.send_signed", one_hello)),
+    ("SES-2", "seller", any_nonce),
+    ("SES-3", "supplier", wrap("sender.stamp", lambda _, stamp, peer: (stamp(peer)[0], 1))),
+    ("SES-4", "device", ignore(messages.Notice)),
+    ("SES-5", "buyer", never_send(trading.Demand)),
+    ("SES-6", "seller", ignore(messages.Call)),
+    ("SES-7", "manager", never_send(messages.Notice, lambda notice: notice.code == "version")),
+    ("SES-8", "platform", never_send(messages.Notice, lambda notice: notice.code == "rejoin")),
+    ("SES-9", "manager", take_replays),
+    ("RND-1", "seller", alter(messages.Ack, lambda ack: {"signature": bytes(64)})),
+    *(("RND-2", role, receive(messages.Proposal, skip_the_hashes)) for role in VOTERS),
+    *(("RND-3", role, overlook("parts.market.check", "input", no_duties)) for role in VOTERS),
+    *(("RND-4", role, overlook("parts.market.check", "outcome", no_duties)) for role in VOTERS),
+    ("RND-5", "seller", wrap("parts.market.check", act_at_once)),
+    *(("RND-5", role, wrap(VERIFIED, trust_any_commit)) for role in ("supplier", "buyer")),
+    *(("RND-6", role, wrap(VERIFIED, overlook_forks)) for role in ("device", "supplier")),
+    *(("RND-7", role, wrap(f"{CHAIN}.propose", wrong_outcome)) for role in COORDINATORS),
+    ("RND-8", "manager", wrap(f"{CHAIN}.acknowledge", first_ack_is_enough)),
+    ("RND-9", "platform", wrap("services.connection.take", deaf_to_later_probes)),
+    ("DEV-1", "device", wrap("parts.labeller.take", any_table)),
+    ("DEV-2", "device", wrap("parts.labeller.label", always_the_first_label)),
+    ("DEV-3", "device", alter(offloading.Requests, always_fresh)),
+    ("DEV-4", "device", wrap(VERIFIED, trust_any_commit)),
+    ("DEV-5", "device", never_send(offloading.Done)),
+    ("DEV-6", "device", wrap("services.connection.probe", impatient)),
+    ("SUP-1", "supplier", alter(offloading.Results, lambda sent: {"data": [data[::-1] for data in sent.data]})),
+    ("SUP-2", "supplier", wrap("parts.jobs.receive", rerun)),
+    ("SUP-3", "supplier", alter(messages.Chunk, lambda chunk: {"data": chunk.data[::-1]})),
+    ("SUP-4", "supplier", alter(offloading.Report, lambda report: {"id": os.urandom(8)})),
+    ("MAN-1", "manager", alter(offloading.Table, lambda table: {"weights": [[2, 1], [1, 2]] * 128})),
+    ("MAN-2", "manager", alter(offloading.Assignment, lambda sent: {"proofs": [[] for _ in sent.proofs]})),
+    ("MAN-3", "manager", never_send(offloading.Waiting)),
+    ("MAN-4", "manager", send_once(offloading.Filed)),
+    ("SEL-1", "seller", alter(trading.Deliver, lambda sent: {"task": "id-second"})),
+    ("SEL-2", "seller", send_once(trading.Deliver)),
+    ("BUY-1", "buyer", ignore(messages.View)),
+    ("BUY-2", "buyer", alter(trading.Receipt, lambda sent: {"stored": []})),
+    ("BUY-3", "buyer", wrap("parts.market.act", forget_spending)),
+    ("PLT-1", "platform", never_send(messages.View)),
+]
+
+
+@pytest.mark.parametrize("role", SCRIPTS)
+def test_with_nothing_broken_the_same_rig_passes(role):
+    assert examined(role, lambda agent: None).with_verdict("failed") == []
+
+
+@pytest.mark.parametrize(("id", "role", "sabotage"), BROKEN, ids=[f"{id}-{role}" for id, role, _ in BROKEN])
+def test_a_broken_agent_fails_its_requirement(id, role, sabotage):
+    report = examined(role, sabotage)
+    assert id in report.with_verdict("failed"), report.text()
+    assert report.results[id].messages
+
+
+def test_every_agent_requirement_that_the_kit_tests_has_a_broken_agent():
+    assert {id for id, _, _ in BROKEN} == {
+        r.id for r in REQUIREMENTS.values() if r.on_the_wire and r.roles != ("broker",)
+    }

@@ -1,0 +1,88 @@
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from rig import ROOT, cli, need
+
+from hushmatch.conformance import specification
+from hushmatch.conformance.requirements import REQUIREMENTS
+from hushmatch.mechanisms.labels import Channel
+from hushmatch.protocol.envelope import Codec
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.identity import Keys
+from hushmatch.protocol.messages import Header
+from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
+from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.routes import MESSAGES
+from hushmatch.protocol.trading.messages import Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.trading.stability import Market
+from hushmatch.protocol.values import parse
+
+VECTORS = json.loads(
+    (ROOT / "docs/vectors.json").read_text(), object_hook=lambda o: bytes.fromhex(o["hex"]) if "hex" in o else o
+)
+
+
+def passes(check, *arguments):
+    try:
+        check(*arguments)
+    except Violation:
+        return False
+    return True
+
+
+def test_the_generated_parts_are_not_stale():
+    page = (ROOT / "docs/protocol.md").read_text()
+    assert specification.fill(page) == page, "run `make spec`"
+    assert specification.vectors_text() == (ROOT / "docs/vectors.json").read_text(), "run `make spec`"
+    assert set(re.findall(r"\| ([A-Z]{3}-\d+) \|", page)) == set(REQUIREMENTS)
+
+
+def test_every_message_has_vectors_and_each_opens_or_fails_as_it_says():
+    assert {(v["type"], v["valid"]) for v in VECTORS["messages"]} == {
+        (name, valid) for name in MESSAGES for valid in (True, False)
+    }
+    for vector in VECTORS["messages"]:
+        agent = VECTORS["agents"][vector["to"]]
+        codec = Codec(Keys(agent["sign_seed"], agent["box_secret"]), agent["credential"], VECTORS["site_key"])
+        assert passes(codec.open, vector["envelope"]) == vector["valid"]
+        assert not vector["valid"] or codec.open(vector["envelope"]).messages[0].model_dump() == vector["fields"]
+
+
+def test_the_vectors_for_tables_selections_and_matchings():
+    for v in VECTORS["tables"]:
+        assert passes(Channel.check, v["weights"], v["shape"], v["epsilon"]) == v["valid"]
+    for v in VECTORS["selections"]:
+        assert (
+            passes(Fleet(parse(OffloadRoster, v["roster"])).check, Header(**v["header"]), parse(OffloadBody, v["body"]))
+            == v["valid"]
+        )
+    assert [(e["supplier"], e["ids"]) for e in VECTORS["selections"][0]["entries"]] == [
+        ("b", [1]),
+        ("a", [2]),
+        ("a", [2**40]),
+    ]
+    for v in VECTORS["matchings"]:
+        market, body = Market(parse(TradeRoster, v["roster"])), parse(TradeBody, v["body"])
+        refusing = [
+            f"s{n}"
+            for n, own in enumerate(v["preferences"])
+            if not passes(market.check_seller, body, n, Preferences(**own))
+        ]
+        assert refusing == v["refused_by"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_official_parser_accepts_the_asyncapi_document(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/conformance/asyncapi", tmp_path / "asyncapi")
+    subprocess.run([need("npm"), "install", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=folder, check=True)
+
+    def validate(document):
+        return json.loads(subprocess.check_output([need("node"), "validate.js"], input=document, cwd=folder))
+
+    document = cli("spec").stdout
+    assert validate(document) == {"messages": len(MESSAGES), "problems": []}
+    assert validate(document.replace(b'"send"', b'"shout"'))["problems"]

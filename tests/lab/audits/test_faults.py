@@ -1,0 +1,136 @@
+"""The seeded fault simulator, and proof that it catches faults planted on purpose."""
+
+import pytest
+from rig import around, cli, cli_json
+
+from hushmatch.agents.offloading.device import labeller, tasks
+from hushmatch.agents.offloading.supplier.jobs import Jobs
+from hushmatch.agents.runtime.driver import Driver
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.trading.buyer import handover
+from hushmatch.agents.trading.seller.preferences import Preferring
+from hushmatch.lab.audits.faults import run_seed
+from hushmatch.protocol import limits
+from hushmatch.protocol.records import Urgency
+from hushmatch.protocol.rounds.chain import Chain
+
+
+@pytest.mark.slow
+def test_the_guarantees_hold_for_hundreds_of_seeds():
+    report = cli_json("audit", "faults", "--seeds", 300)
+    assert report["broken"] == {}
+    assert report["offloads"] > 5000 and report["deliveries"] > 5000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["manager", "platform", "acme", "pi-1", "ann", "city"])
+def test_a_crash_at_every_step_between_storing_and_sending(name):
+    steps = range(1, 61)
+    outcomes = [run_seed(step % 4, crash=(name, step)) for step in steps]
+    assert [(step, outcome.broken) for step, outcome in zip(steps, outcomes, strict=True) if outcome.broken] == []
+    assert sum(outcome.crashes for outcome in outcomes) >= 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [7, 11])
+def test_a_seed_replays_as_the_same_readable_transcript_in_any_process(monkeypatch, seed):
+    def replay(hash_seed):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        return cli("audit", "faults", "--replay", seed).out
+
+    assert (first := replay("1")) == replay("2")
+    assert "FAULT" in first and "pi-1 -> manager: Requests(" in first and "SHA-256 of all that was published" in first
+
+
+def test_every_byte_of_a_run_follows_from_its_seed():
+    first, again, other = (run_seed(seed, narrate=True).transcript for seed in (3, 3, 4))
+    assert first == again and first[-1].split()[-1] != other[-1].split()[-1]
+
+
+def send_before_storing(patch):
+    start = Driver.start
+
+    def hasty(self):
+        around(self.services.turns, "flush", lambda flush: (self.life.running and self.sender.send_all(), flush()))
+        return start(self)
+
+    patch.setattr(Driver, "start", hasty)
+
+
+def never_sync(patch):
+    commit = Store.commit
+    patch.setattr(
+        Store, "commit", lambda self: (setattr(self, "urgency", min(self.urgency, Urgency.WRITTEN)), commit(self))
+    )
+
+
+def commit_on_the_first_ack(patch):
+    acknowledge = Chain.acknowledge
+    patch.setattr(
+        Chain,
+        "acknowledge",
+        lambda self, voter, ack: acknowledge(self, voter, ack) and not self.awaited.clear(),
+    )
+
+
+def run_whatever_is_resent(patch):
+    receive = Jobs.receive
+
+    def forgetful(self, device, round, tasks):
+        for job in filter(None, map(self.accounts[device.name].jobs.get, tasks.ids)):
+            job.state = "granted" if job.state == "finished" else job.state
+        receive(self, device, round, tasks)
+
+    patch.setattr(Jobs, "receive", forgetful)
+
+
+def collect_on_the_proposal(patch):
+    check = Preferring.check
+
+    def eager(self, proposal, now):
+        if checked := check(self, proposal, now):
+            self.act(proposal.header, checked.duties, b"", now)
+        return checked
+
+    patch.setattr(Preferring, "check", eager)
+
+
+def forget_what_was_handed_over(patch):
+    delete, kept = Store.delete, (handover.NOT_HANDED_OVER, handover.DATA)
+    patch.setattr(Store, "delete", lambda self, shelf, *rest: shelf in kept or delete(self, shelf, *rest))
+
+
+def drop_stored_deliveries_on_restart(patch):
+    items = Store.items
+    patch.setattr(Store, "items", lambda self, shelf: [] if shelf is handover.NOT_HANDED_OVER else items(self, shelf))
+
+
+def forget_the_budget(patch):
+    budget_of = labeller.budget_of
+    patch.setattr(labeller, "budget_of", lambda config, store: budget_of(config, None))
+
+
+def fail_over_at_once(patch):
+    patch.setattr(tasks, "limits", type("Hasty", (), vars(limits) | {"SILENT_POLLS": 0}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (send_before_storing, ("two records", "lost", "replaced", "ForkDetected", "not committed", "did not resume")),
+        (never_sync, ("lost", "twice", "two records", "ForkDetected", "did not resume")),
+        (commit_on_the_first_ack, ("fails its audit",)),
+        (run_whatever_is_resent, ("ran one task twice",)),
+        (collect_on_the_proposal, ("not committed",)),
+        (forget_what_was_handed_over, ("saw one delivery twice",)),
+        (drop_stored_deliveries_on_restart, ("never handed over",)),
+        (forget_the_budget, ("ahead of its budget",)),
+        (fail_over_at_once, ("no silence or crash",)),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_fault_is_caught(monkeypatch, plant, symptom):
+    plant(monkeypatch)
+    broken = next(filter(None, (run_seed(seed).broken for seed in range(300))), "nothing was caught")
+    assert any(words in broken for words in symptom), broken

@@ -1,0 +1,186 @@
+"""A site across network namespaces, and on a three-node RabbitMQ cluster."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from rig import (
+    HERE,
+    HUSHMATCH,
+    cli,
+    cli_json,
+    counters,
+    eventually,
+    listening,
+    need,
+    need_root,
+    wait_until,
+)
+
+from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.site import Site
+from hushmatch.broker.embedded import free_port
+from hushmatch.broker.inbox import attach
+from hushmatch.broker.mqtt import MqttLink
+from hushmatch.lab.sizing import together
+
+HUB = "10.213.0.1"
+
+
+@pytest.fixture
+def network():
+    """Three new namespaces on a bridge inside the first. Nothing in them can reach anything else."""
+    need_root()
+    names = {host: f"hushmatch-{secrets.token_hex(3)}-{host}" for host in ("hub", "edge", "pi")}
+
+    def ip(host, command):
+        subprocess.run([need("ip"), "-n", names[host], *command.split()], check=True)
+
+    with contextlib.ExitStack() as stack:
+        for host, name in names.items():
+            subprocess.run([need("ip"), "netns", "add", name], check=True)
+            stack.callback(subprocess.run, [need("ip"), "netns", "delete", name])
+            ip(host, "link set lo up")
+        for command in ("link add br0 type bridge", f"addr add {HUB}/24 dev br0", "link set br0 up"):
+            ip("hub", command)
+        for number, host in enumerate(("edge", "pi"), 2):
+            ip("hub", f"link add to-{host} type veth peer name eth0 netns {names[host]}")
+            ip("hub", f"link set to-{host} master br0 up")
+            ip(host, f"addr add 10.213.0.{number}/24 dev eth0")
+            ip(host, "link set eth0 up")
+        yield ip, lambda host: [need("ip"), "netns", "exec", names[host], *HUSHMATCH]
+
+
+def test_a_partition_heals_with_no_task_lost_or_run_twice(processes, network):
+    ip, on = network
+    need("mosquitto")
+    cli("init", processes.folder / "site", "--broker", f"mqtts://{HUB}:8883")
+    site = Site(processes.folder / "site")
+    [supplier] = site.enroll("supplier", ["acme"], {"handlers": {"work": ["tee", "-a", "runs"]}})
+    [device] = site.enroll("device", ["pi"], {"deadline_s": 120.0})
+    device.write_text(
+        device.read_text()
+        + '[[jobs]]\nkind = "work"\nsource = ["date", "+%s%N"]\nsink = ["tee", "-a", "results"]\nevery_s = 0.05\n'
+    )
+    processes.start(*on("hub"), "broker", site.folder)
+    processes.start(*on("hub"), "run", site.path("manager"))
+    edge, pi = processes.start(*on("edge"), "run", supplier), processes.start(*on("pi"), "run", device)
+
+    def lines(name):
+        return path.read_text().split() if (path := device.parent / name).exists() else []
+
+    for host, seconds in (("edge", 15), ("pi", 3)):
+        before = len(lines("results"))
+        wait_until(lambda before=before: len(lines("results")) > before + 20, 60)
+        ip("hub", f"link set to-{host} nomaster")
+        before = len(lines("results"))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            pi.wait(seconds)
+        assert len(lines("results")) <= before + 2
+        ip("hub", f"link set to-{host} master br0")
+    wait_until(lambda: len(lines("results")) > before + 20, 60)
+    results, runs = lines("results"), lines("runs")
+    assert runs[: len(results)] == results and len(set(runs)) == len(runs)
+    assert "lost its broker" in edge.log.read_text() and "failed" not in pi.log.read_text()
+    assert cli_json("audit", "rounds", site.folder)["ok"]
+
+
+@pytest.fixture
+def cluster(processes):
+    """Three nodes from the generated set-up. They share a port mapper of their own, on loopback."""
+    need("rabbitmq-server")
+    scripts, epmd_port = Path("/usr/lib/rabbitmq/bin"), free_port()
+    cli(
+        "init",
+        processes.folder / "site",
+        "--round-interval",
+        0.05,
+        *(f"--broker=mqtts://127.0.0.1:{free_port()}" for _ in range(3)),
+    )
+    site = Site(processes.folder / "site")
+    site.add_zone("east", 0.05)
+    for zone in site.zones():
+        for role in ("device", "supplier", "buyer", "seller"):
+            site.enroll(role, [f"{zone}-{role}"], zone=zone)
+    processes.start(need("epmd"), "-port", epmd_port, "-address", "127.0.0.1")
+    nodes = []
+    for folder, address in zip(cli("rabbitmq", site.folder).out.split(), site.config.broker.addresses, strict=True):
+        environment = os.environ | {
+            "HOME": str(processes.folder),
+            "ERL_EPMD_PORT": str(epmd_port),
+            "RABBITMQ_CONF_ENV_FILE": f"{folder}/rabbitmq-env.conf",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_MNESIA_BASE": f"{folder}/data",
+            "RABBITMQ_LOGS": "-",
+            "RABBITMQ_LOG_BASE": f"{folder}/log",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+        }
+        nodes.append(node := processes.start(scripts / "rabbitmq-server", env=environment))
+        wait_until(
+            lambda node=node, port=address.port: "startup complete" in node.log.read_text() and listening(port), 120
+        )
+    return site, nodes
+
+
+@pytest.mark.timeout(600)
+async def test_two_zones_work_on_a_rabbitmq_cluster_and_outlive_a_node(processes, cluster):
+    site, nodes = cluster
+    assert cli_json("conformance", "broker", site.config.broker.urls[1], "--site", site.folder)["counts"]["passed"] == 6
+    intruder, foreign = (
+        load_config(site.path("east-device")),
+        load_config(site.path("manager")).topics().subscriptions[1],
+    )
+    with pytest.raises(ConnectionError):
+        async with attach(MqttLink(intruder.broker), [foreign], 2):
+            pass
+
+    runs, results, seen, agents = [], {zone: [] for zone in site.zones()}, {zone: [] for zone in site.zones()}, []
+
+    async def offload(zone, device):
+        while True:
+            task = os.urandom(16)
+            assert (await device.offload("work", task, HERE, deadline_s=90)).data == task
+            results[zone].append(task)
+
+    async def buy(zone, buyer):
+        async for delivery in buyer.buy("zone"):
+            assert delivery.data == zone.encode()
+            seen[zone].append(delivery.round)
+
+    async def progress():
+        goals = [(done, len(done) + 20) for done in (*results.values(), *seen.values())]
+        await eventually(lambda: all(len(done) >= goal for done, goal in goals), 120)
+
+    work = []
+    for zone in site.zones():
+        device, buyer = Device(site.path(f"{zone}-device")), Buyer(site.path(f"{zone}-buyer"))
+        supplier = Supplier(site.path(f"{zone}-supplier"), {"work": lambda task: runs.append(task) or task})
+        seller = Seller(site.path(f"{zone}-seller"), {"zone": lambda task, zone=zone: zone.encode()})
+        agents += [
+            Manager(site.path("manager", zone)),
+            Platform(site.path("platform", zone)),
+            device,
+            buyer,
+            supplier,
+            seller,
+        ]
+        work += [(offload, zone, device), (buy, zone, buyer)]
+    async with together(agents), asyncio.TaskGroup() as group:
+        tasks = [group.create_task(run(*arguments)) for run, *arguments in work]
+        await progress()
+        ports = [c.raddr.port for c in psutil.Process().net_connections("tcp") if c.raddr]
+        busiest = max(range(3), key=lambda n: ports.count(site.config.broker.addresses[n].port))
+        processes.kill(nodes[busiest])
+        await progress()
+        for task in tasks:
+            task.cancel()
+    assert len(set(ports)) > 1 and sum(counters(agent)["reconnections"] for agent in agents) >= 4
+    assert len(set(runs)) == len(runs) and all(len(set(rounds)) == len(rounds) for rounds in seen.values())
+    logs = cli_json("audit", "rounds", site.folder)["logs"]
+    assert all(log["last_round"] >= max(seen[log["zone"]]) for log in logs if log["coordinator"] == "platform")
