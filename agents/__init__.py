@@ -1,14 +1,17 @@
-"""The SDK: the six roles, and the errors that they raise."""
+"""The SDK: the six roles, agents of your own, and the errors that they raise."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from hushmatch.agents.errors import (
+    AskError,
+    BudgetExhausted,
     Busy,
     ConfigError,
     DeadlineExceeded,
     Declined,
     HandlerError,
+    InvalidMessage,
     ManagerUnreachable,
     NoServer,
     OffloadError,
@@ -16,12 +19,17 @@ from hushmatch.agents.errors import (
     Stopped,
     StorageError,
     TaskLost,
+    UnhandledMessage,
     UnknownKind,
+    UnknownRecipient,
 )
 from hushmatch.mechanisms.grid import ContextError
 from hushmatch.protocol.errors import BrokerUnreachable, ForkDetected, HushmatchError, IdentityInUse, Revoked
 
 if TYPE_CHECKING:
+    from hushmatch.agents.custom.facade import Agent
+    from hushmatch.agents.custom.handlers import every, on
+    from hushmatch.agents.custom.message import Message
     from hushmatch.agents.offloading.device.facade import Device
     from hushmatch.agents.offloading.device.offloads import Result
     from hushmatch.agents.offloading.manager.facade import Manager
@@ -34,6 +42,10 @@ if TYPE_CHECKING:
 
 # Each role is imported when it is first named, so that a device never loads the manager's numpy.
 _HOMES = {
+    "Agent": "custom.facade",
+    "Message": "custom.message",
+    "every": "custom.handlers",
+    "on": "custom.handlers",
     "Buyer": "trading.buyer.facade",
     "Delivery": "trading.buyer.delivery",
     "Device": "offloading.device.facade",
@@ -46,7 +58,10 @@ _HOMES = {
 }
 
 __all__ = [
+    "Agent",
+    "AskError",
     "BrokerUnreachable",
+    "BudgetExhausted",
     "Busy",
     "Buyer",
     "ConfigError",
@@ -59,8 +74,10 @@ __all__ = [
     "HandlerError",
     "HushmatchError",
     "IdentityInUse",
+    "InvalidMessage",
     "Manager",
     "ManagerUnreachable",
+    "Message",
     "NoServer",
     "OffloadError",
     "PayloadTooLarge",
@@ -73,7 +90,11 @@ __all__ = [
     "Supplier",
     "Task",
     "TaskLost",
+    "UnhandledMessage",
     "UnknownKind",
+    "UnknownRecipient",
+    "every",
+    "on",
 ]
 
 

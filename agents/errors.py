@@ -16,11 +16,31 @@ class Stopped(HushmatchError):
 
 
 class PayloadTooLarge(HushmatchError, ValueError):
-    """A task, result or datum is over the limit."""
+    """A task, result, datum or message is over the limit."""
 
 
 class OffloadError(HushmatchError):
     """An offload gave no result."""
+
+
+class AskError(HushmatchError):
+    """An `ask` or a `send` got no reply."""
+
+
+class UnknownRecipient(AskError):
+    """No agent answered to that name before the deadline, so the message was never sent."""
+
+
+class UnhandledMessage(AskError):
+    """The recipient has no handler for that class of message."""
+
+
+class InvalidMessage(AskError, ValueError):
+    """A message cannot be encoded, or a message or a reply does not fit the class that its reader has."""
+
+
+class BudgetExhausted(HushmatchError):
+    """A release would pass the agent's daily or lifetime budget. Nothing was released or charged."""
 
 
 class ManagerUnreachable(OffloadError):
@@ -35,21 +55,21 @@ class UnknownKind(NoServer):
     """No supplier has ever offered this kind of task."""
 
 
-class Busy(OffloadError):
-    """Every slot stayed taken until the deadline, or this device has too many offloads in flight."""
+class Busy(OffloadError, AskError):
+    """There was no room for the task or message until the deadline, or this agent has too many in flight."""
 
 
 class Declined(OffloadError):
     """The best offer scored below the minimum, and there was no local function to run instead."""
 
 
-class HandlerError(OffloadError):
-    """The task reached a server, and its handler failed."""
+class HandlerError(OffloadError, AskError):
+    """The task or message arrived, and its handler failed."""
 
 
 class TaskLost(OffloadError):
     """A supplier restarted or went silent with the task, and no other took it over."""
 
 
-class DeadlineExceeded(OffloadError, TimeoutError):
-    """A server was still working on the task at the deadline."""
+class DeadlineExceeded(OffloadError, AskError, TimeoutError):
+    """The task or message had no answer at the deadline. It may have been handled."""

@@ -19,7 +19,7 @@ def _market(size: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
 def against_matching() -> None:
     from matching.games import StableMarriage
 
-    sys.setrecursionlimit(100_000)  # `matching` deep-copies its players
+    sys.setrecursionlimit(100_000)  # `matching` deep-copies its players.
     market, large = _market(200), _market(2000)
     ours, theirs = (
         best_s(lambda: stable_match(*market), 30),

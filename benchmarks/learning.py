@@ -45,7 +45,7 @@ def _rounds_to_lose(seed: int) -> int:
     return sum(spell.rounds for spell in spells if spell.world is after and spell.matching[0] == 0)
 
 
-def targets() -> None:
+def shares() -> None:
     pooled = []
     for surface, crowded in itertools.product(("smooth", "sharp"), (False, True)):
         worlds = [

@@ -32,7 +32,7 @@ def against_mango() -> None:
         rates: dict[str, list[float]] = {"ours": [], "mango": []}
         times: dict[str, list[float]] = {"ours": [], "mango": []}
         async with Bench(site).offloading() as [device], mango_device(site.config.broker.addresses[0].port) as theirs:
-            for _ in range(TURNS):  # in turns, so that both meet the same disturbances
+            for _ in range(TURNS):  # They take turns, so that both meet the same disturbances.
                 for side, offload in (("ours", one_offload(device)), ("mango", theirs)):
                     rates[side].append(await throughput([offload] * 100, SECONDS))
                     times[side].append(await median_ms(offload, SECONDS / 2))
@@ -62,7 +62,7 @@ def fleet() -> None:
         async with together(devices), inquirer(load_config(site.path("operator"))) as operator:
             await throughput(list(map(one_offload, devices)), 3)
             before = await reading()
-            rate = await throughput(list(map(one_offload, devices)), 15)  # any offload that fails ends the run
+            rate = await throughput(list(map(one_offload, devices)), 15)  # Any offload that fails ends the run.
             cpu_s, traffic, offloads = (b - a for a, b in zip(before, await reading(), strict=True))
             dropped = sum(counters(device)["reconnections"] for device in devices)
             memory = manager.memory_info().rss / 1e6

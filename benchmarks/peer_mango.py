@@ -1,4 +1,4 @@
-"""The same job on mango: request, broadcast, three offers, choice, task and result. Unsigned, storing nothing."""
+"""The same work on mango: an offload, and a request with its reply. Its agents sign and store nothing."""
 
 import asyncio
 import contextlib
@@ -64,10 +64,32 @@ class Device(Party):
             self.post(content["supplier"], id=content["id"], task=TASK)
 
 
+class Monitor(Party):
+    readings = 0
+
+    def handle_message(self, content: dict[str, Any], meta: object) -> None:
+        self.readings += 1
+        self.post("probe", id=content["id"], readings=self.readings)
+
+
+class Probe(Party):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids = itertools.count()
+        self.waiting: dict[int, asyncio.Future[int]] = {}
+
+    def ask(self) -> Awaitable[int]:
+        self.waiting[id := next(self.ids)] = asyncio.get_running_loop().create_future()
+        self.post("monitor", id=id, celsius=21.5)
+        return self.waiting[id]
+
+    def handle_message(self, content: dict[str, Any], meta: object) -> None:
+        self.waiting.pop(content["id"]).set_result(content["readings"])
+
+
 @contextlib.asynccontextmanager
-async def mango_device(port: int) -> AsyncIterator[Callable[[], Awaitable[str]]]:
-    """Five agents, each on its own connection with TCP_NODELAY, as ours are."""
-    agents = {"device": (device := Device()), "manager": Manager(), **{name: Supplier(name) for name in SUPPLIERS}}
+async def _running(port: int, agents: dict[str, Party]) -> AsyncIterator[None]:
+    """Each agent has its own connection with TCP_NODELAY, as ours have."""
     containers = {
         name: mango.create_mqtt_container(("127.0.0.1", port), f"mango-{name}", inbox_topic=name) for name in agents
     }
@@ -78,4 +100,18 @@ async def mango_device(port: int) -> AsyncIterator[Callable[[], Awaitable[str]]]
             container.mqtt_client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if name in SUPPLIERS:
                 await container.subscribe_for_agent(aid="agent", topic="suppliers", qos=0)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def mango_device(port: int) -> AsyncIterator[Callable[[], Awaitable[str]]]:
+    """An offload is a request, a broadcast, three offers, a choice, a task and its result."""
+    agents = {"device": (device := Device()), "manager": Manager(), **{name: Supplier(name) for name in SUPPLIERS}}
+    async with _running(port, agents):
         yield device.offload
+
+
+@contextlib.asynccontextmanager
+async def mango_probe(port: int) -> AsyncIterator[Callable[[], Awaitable[int]]]:
+    async with _running(port, {"probe": (probe := Probe()), "monitor": Monitor()}):
+        yield probe.ask

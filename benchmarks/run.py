@@ -1,4 +1,4 @@
-"""Runs the benchmarks named, or all that have a target. Each measures both of its sides in the same run."""
+"""Runs the benchmarks named, or all but the long ones. Each measures both of its sides in the same run."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import sys
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import algorithms
+import asks
 import commands
 import footprint
 import learning
@@ -16,6 +17,7 @@ from hushmatch.cli.terminal import allow_many_connections
 
 CASES = {
     "mango": offloading.against_mango,
+    "asks": asks.against_mango,
     "fleet": offloading.fleet,
     "large": offloading.large_task,
     "trading": trading.rounds,
@@ -26,7 +28,7 @@ CASES = {
 LONG_CASES = {
     "soak": footprint.soak,
     "commands": commands.every_command,
-    "learning": learning.targets,
+    "learning": learning.shares,
     "cost": learning.cost_of_privacy,
 }
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-VALID_FROM = datetime(2020, 1, 1, tzinfo=UTC)  # a Raspberry Pi has no clock battery, and may wake up in the past
+VALID_FROM = datetime(2020, 1, 1, tzinfo=UTC)  # A Raspberry Pi has no clock battery, and may wake up in the past.
 AUTHORITY_DAYS = 30 * 365
 CERTIFICATE_DAYS = 2 * 365
 PEM = serialization.Encoding.PEM
@@ -43,7 +43,8 @@ class Authority:
     def create(cls, name: str) -> Self:
         private, _ = new_key()
         key = _private(private)
-        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and CRLs
+        # It may sign certificates and CRLs.
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         builder = _builder(_named(name), _named(name), key.public_key(), AUTHORITY_DAYS)
         builder = builder.add_extension(x509.BasicConstraints(True, 0), True).add_extension(usage, True)
         return cls(private, builder.sign(key, hashes.SHA256()).public_bytes(PEM).decode())

@@ -58,7 +58,7 @@ async def embedded_broker(*urls: str) -> AsyncIterator[str]:
             "use Mosquitto, or make the site with --broker mqtt://127.0.0.1:1883"
         )
     for name in ("amqtt", "transitions"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)  # they report every client that leaves as an error
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # They report every client that leaves as an error.
     listeners = {
         f"extra{number}" if number else "default": {
             "type": "ws" if address.websocket else "tcp",

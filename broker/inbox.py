@@ -15,7 +15,7 @@ class Inbox:
         self.messages: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(MAX_MESSAGES)
         self.up = asyncio.Event()
         self.problem = "no answer"
-        self.drops = 0  # how often the link has broken
+        self.drops = 0  # This counts how often the link has broken.
 
     def on_link_up(self) -> None:
         self.up.set()

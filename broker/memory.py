@@ -14,7 +14,7 @@ Fate = Callable[["MemoryLink", "MemoryLink", str, bytes], Sequence[float]]
 class MemoryBroker:
     def __init__(self) -> None:
         self.fate: Fate = lambda sender, receiver, topic, payload: (0,)
-        self.taps: list[Callable[[str, bytes], None]] = []  # each sees every message, as a subscriber to `#` would
+        self.taps: list[Callable[[str, bytes], None]] = []  # Each sees every message, as a subscriber to `#` would.
         self.running = True
         self._sent = 0
         self._links: dict[MemoryLink, Sequence[str]] = {}
@@ -47,7 +47,7 @@ class MemoryBroker:
         for link in links:
             for delay_s in self.fate(sender, link, topic, payload):
                 if delay_s:
-                    self._sent += 1  # the loop's timers keep no order among equal times
+                    self._sent += 1  # The loop's timers keep no order among equal times.
                     loop.call_later(delay_s + self._sent % 10**6 * 1e-12, link.deliver, topic, payload)
                 else:
                     loop.call_soon(link.deliver, topic, payload)

@@ -50,7 +50,7 @@ allow_anonymous {"false" if secure else "true"}
         text += "protocol websockets\n" * here[0].websocket
         text += "socket_domain ipv4\n" * (here[0].websocket and ":" not in here[0].host)
         text += TLS_LISTENER * here[0].tls
-    if all(address.websocket for address in addresses):  # Mosquitto will not start with WebSocket listeners alone
+    if all(address.websocket for address in addresses):  # Mosquitto will not start with WebSocket listeners alone.
         text += "\nlistener 0 local.sock\n"
     return text
 
@@ -85,10 +85,10 @@ def become(folder: Path, pid_file: Path) -> NoReturn:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise HushmatchError(f"this site's broker is already running, as process {pid_file.read_text()}") from None
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until Mosquitto takes it to mean "reload"
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # SIGHUP is ignored until Mosquitto takes it to mean "reload".
     os.ftruncate(held, 0)
     os.write(held, str(os.getpid()).encode())
-    os.set_inheritable(held, True)  # the lock lasts as long as the broker, which is how `reload` knows the id is live
+    os.set_inheritable(held, True)  # The lock lasts as long as the broker, which is how `reload` knows the id is live.
     os.chdir(folder)
     if os.geteuid() == 0:
         _give_up_root()

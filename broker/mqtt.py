@@ -22,7 +22,7 @@ MAX_UNSENT_PACKETS = 8192
 READS_PER_TURN = 64
 
 _client_log = logging.getLogger("hushmatch.mqtt")
-_client_log.setLevel(logging.CRITICAL)  # each failure reaches the receiver, which reports it once
+_client_log.setLevel(logging.CRITICAL)  # Each failure reaches the receiver, which reports it once.
 
 
 class _Client(aiomqtt.Client):
@@ -71,7 +71,8 @@ class _Client(aiomqtt.Client):
             for reads in itertools.count(1):
                 before = self._arrived_bytes
                 self._client.loop_read()
-                buffered = getattr(self._client.socket(), "pending", int)()  # by TLS, unseen by the selector
+                # TLS may hold bytes that the selector cannot see.
+                buffered = getattr(self._client.socket(), "pending", int)()
                 if not buffered and (self._arrived_bytes == before or reads >= READS_PER_TURN):
                     break
             if self._client.transport == "websockets" and (

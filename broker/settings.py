@@ -98,7 +98,7 @@ class BrokerSettings(Settings):
         """Trusts the given authority alone, or the system's if none is given."""
         context = ssl.create_default_context(cafile=self.ca_file, cadata=self.ca)
         if self.certificate and self.key:
-            with tempfile.NamedTemporaryFile("w") as file:  # `ssl` takes keys from files only; this one is private
+            with tempfile.NamedTemporaryFile("w") as file:  # `ssl` takes keys from files only; this one is private.
                 file.write(self.certificate + "\n" + self.key)
                 file.flush()
                 context.load_cert_chain(file.name)

@@ -13,15 +13,15 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # a pretty traceback prints local variables, which may be raw values
+    pretty_exceptions_enable=False,  # A pretty traceback prints local variables, which may be raw values.
 )
 for commands in (demo, site, agent, watch, lab, check):
     app.add_typer(commands.app)
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle BLAS threads spin
-    sys.path.append(os.getcwd())  # for module:function and module:Class
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The matrices are small, and idle BLAS threads spin.
+    sys.path.append(os.getcwd())  # Users' module:function and module:Class may be in the current folder.
     try:
         app(prog_name="hushmatch")
     except (HushmatchError, OSError, ExceptionGroup) as error:

@@ -33,14 +33,22 @@ async def watching(site: Site) -> AsyncIterator[Callable[[], Awaitable[dict[str,
             problem = str(error)
         seen = {member["name"]: member for answer in answers.values() if answer for member in answer.pop("members")}
         seen |= {role: {"up": answer is not None} for role, answer in answers.items()}
+        # Users' own agents answer to no coordinator, so nobody knows whether they are up, and they are not counted.
         listed = [
-            {"name": a.name, "role": a.role, "up": False, "barred_s": 0} | seen.get(a.name, {})
+            {"name": a.name, "role": a.role, "up": None if a.role == "agent" else False, "barred_s": 0}
+            | seen.get(a.name, {})
             for a in sorted(agents, key=lambda a: (a.role not in BROADCAST, a.role == "device", a.role, a.name))[
                 :LISTED_AGENTS
             ]
         ]
         up = sum(1 + answer["up"] for answer in answers.values() if answer)
-        return {"problem": problem, "enrolled": len(agents), "up": up, "agents": listed, **answers}
+        return {
+            "problem": problem,
+            "enrolled": sum(agent.role != "agent" for agent in agents),
+            "up": up,
+            "agents": listed,
+            **answers,
+        }
 
     async def picture() -> dict[str, Any]:
         register = [agent for agent in site.register() if not agent.revoked]

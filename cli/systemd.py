@@ -51,9 +51,7 @@ WantedBy=multi-user.target
 """
 
 NO_DEVICES = "PrivateDevices=yes\nProtectClock=yes\n"
-SENSORS = (
-    "# Devices stay visible, since collectors and jobs may read sensors. If yours do not, add PrivateDevices=yes.\n"
-)
+SENSORS = "# Devices stay visible, since your code may read sensors. If yours do not, add PrivateDevices=yes.\n"
 DROP_ROOT = "CAP_SETUID CAP_SETGID CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER"
 
 
@@ -66,7 +64,7 @@ def unit(paths: Sequence[Path]) -> str:
         configs = [load_config(path) for path in paths]
         name, arguments = "-".join(config.topics().name for config in configs[:3]), ["run", *map(str, paths)]
         writable = [folder for config in configs for folder in _written(config)]
-        senses = any(config.role in ("device", "seller") for config in configs)
+        senses = any(config.role in ("device", "seller", "agent") for config in configs)
     owner = paths[0].stat().st_uid
     in_tmp = any(
         path.is_relative_to(tmp) for path in (*paths, *writable, Path(sys.executable)) for tmp in ("/tmp", "/var/tmp")

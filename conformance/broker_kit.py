@@ -117,7 +117,7 @@ async def _access(exam: BrokerExam, intruders: Sequence[tuple[BrokerSettings, To
         return None
 
     async def reads(intruder: BrokerSettings, topics: Topics, filter: str) -> str | None:
-        with contextlib.suppress(ConnectionError):  # hanging up is one way to refuse
+        with contextlib.suppress(ConnectionError):  # Hanging up is one way to refuse.
             async with _connect(intruder, topics, [filter]) as spy, _connect(*exam.sender) as outbox:
                 outbox.publish(exam.topic, secret)
                 while message := await spy.next(0.5):

@@ -85,7 +85,7 @@ class CoordinatorScript:
             mark, until = stage.mark(), stage.loop.time() + stage.patience_s
             while (
                 not stage.since(mark, Welcome) and stage.loop.time() < until and not stage.gone
-            ):  # the subject may still be starting
+            ):  # The subject may still be starting.
                 puppet.send(hello)
                 await asyncio.sleep(0.1)
             welcome = await stage.expect(
@@ -179,7 +179,7 @@ class CoordinatorScript:
             self.ack(voters[-1], proposal)
             commit = await self.commit(mark, proposal)
         await self.committed(mark, commit)
-        await asyncio.sleep(2)  # the voter that answered late may have been backed off
+        await asyncio.sleep(2)  # The voter that answered late may have been backed off.
         mark = stage.mark()
         self.stir()
         with stage.checking("RND-9"):

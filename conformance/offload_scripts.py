@@ -50,7 +50,7 @@ class DeviceScript(MemberScript):
         self.supplier = stage.puppet("supplier", "kit-supplier")
         self.table: Table | None = None
         self.serving = False
-        self.held: int | None = None  # the request whose task is left unanswered
+        self.held: int | None = None  # This request's task is left unanswered.
         stage.on_heard.append(self._respond)
 
     def _respond(self, heard: Heard) -> None:

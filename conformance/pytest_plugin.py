@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hushmatch.lab.testbed import MemorySite
 
-if find_spec("pytest_asyncio"):  # pytest loads this file in every project that has hushmatch installed
+if find_spec("pytest_asyncio"):  # pytest loads this file in every project that has hushmatch installed.
     import pytest_asyncio
 
     @pytest_asyncio.fixture
     async def hushmatch_site() -> AsyncIterator["MemorySite"]:
-        """A site in memory, whose `supplier`, `device`, `seller` and `buyer` methods start real agents.
+        """A site in memory, whose `supplier`, `device`, `seller`, `buyer` and `agent` methods start real agents.
 
         Its keys and noise are seeded, so that a test of what is learned does not pass or fail by chance.
         """

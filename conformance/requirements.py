@@ -13,7 +13,7 @@ class Requirement:
     id: str
     roles: tuple[str, ...]
     text: str
-    on_the_wire: bool = True  # whether the kit can judge it
+    on_the_wire: bool = True  # The kit can judge only what shows on the wire.
 
 
 def _each(roles: tuple[str, ...], on_the_wire: bool = True, **texts: str) -> list[Requirement]:
@@ -126,6 +126,16 @@ _ALL = [
     ),
     *_each(("buyer",), False, BUY_4="Let scores affect what you send only through noised sums of disjoint blocks."),
     *_each(("platform",), PLT_1="Send each buyer a `View` of the sellers whenever it changes."),
+    *_each(
+        ("agent",),
+        False,
+        ASK_1="Answer every `Lookup` with an `Introduction`, and take only an `Introduction` that repeats your nonce.",
+        ASK_2="Store a `run` above your last and above the `Introduction`'s before you send a question under it.",
+        ASK_3="Handle no question that is of an earlier run, below the floor, past its deadline or already answered.",
+        ASK_4="Store a handler's changes and its answer in one commit, before you send the answer.",
+        ASK_5="Repeat an answer unchanged whenever it is asked after, until the floor passes it.",
+        ASK_6="Send your revocations to an agent that has older ones, and stop if they list your own key.",
+    ),
     *_each(
         ("broker",),
         BRK_1="Accept MQTT 3.1.1 clients, and deliver to subscriptions with `+` wildcards at QoS 0.",

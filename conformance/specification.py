@@ -12,13 +12,14 @@ from hushmatch.conformance.asyncapi import schemas
 from hushmatch.conformance.requirements import REQUIREMENTS
 from hushmatch.conformance.vectors import all_vectors
 from hushmatch.protocol import limits
+from hushmatch.protocol.asks.table import ASK
 from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.sessions.table import SESSION
 from hushmatch.protocol.topics import HEARS, Topics
 from hushmatch.protocol.values import MAX_INTEGER, NAME_PATTERN
 
-STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND}
+STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND, "ASK": ASK}
 SECTION = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -62,7 +63,8 @@ def _section(name: str, *arguments: str) -> str:
             ["Name", "Value", "Meaning"], [[f"`{key}`", f"{getattr(limits, key):,}", meaning] for key, meaning in found]
         )
     if name == "subscriptions":
-        filters = {role: Topics("PREFIX", "ZONE", role, "NAME").subscriptions[1:] for role in HEARS}
+        everyone = [Topics("PREFIX", "ZONE", role, "NAME") for role in HEARS]
+        filters = {topics.role: [f for f in topics.subscriptions if f != topics.probe] for topics in everyone}
         return _table(
             ["Role", "Subscribes to"], [[role, ", ".join(f"`{f}`" for f in each)] for role, each in filters.items()]
         )

@@ -90,7 +90,7 @@ class Stage:
         keys, other_site, zone = Keys(), Signer(bytes(range(32))), self.subject.topics().zone
         claims = Credential(zone=zone, name=name, role=role, owner=name, sign_key=keys.sign_key, box_key=keys.box_key)
         codec = Codec(keys, claims.issue(other_site), other_site.public)
-        codec.site_key = self.subject.identity.site_key  # so that it can still seal for the subject
+        codec.site_key = self.subject.identity.site_key  # It must still be able to seal for the subject.
         self._readers.setdefault(name, codec)
         return Puppet(self, codec, Topics(self.subject.broker.prefix, zone, role, name))
 
@@ -111,7 +111,7 @@ class Stage:
             _, to, role, sender = topic.rsplit("/", 3)
             if topic == topics.probe or (sender != self.name and self.subject.identity.credential not in raw[:600]):
                 continue
-            if sender != self.name and sender in self._readers:  # a puppet passing the subject's credential on
+            if sender != self.name and sender in self._readers:  # A puppet is passing the subject's credential on.
                 continue
             try:
                 if topic != topics.to(to) or to not in self._readers:

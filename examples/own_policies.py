@@ -22,7 +22,7 @@ class BestOverall(OffloadPolicy):
 
     def __init__(self, setting: OffloadSetting) -> None:
         super().__init__(setting)
-        self.sums: dict[str, list[float]] = {}  # for each server: requests, price rewards, reliability rewards
+        self.sums: dict[str, list[float]] = {}  # Each server has its requests, price rewards and reliability rewards.
 
     def learn(self, evidence: Sequence[Evidence], arrivals: Sequence[Arrivals], requests: int) -> None:
         for block in evidence:

@@ -23,6 +23,7 @@ A = TypeVar("A", bound=Facade[Any])
 Place = tuple[float, float]
 
 SUPPLIERS: dict[str, Place] = {"north": (0.5, 0.92), "south-west": (0.1, 0.15), "south-east": (0.9, 0.15)}
+# Errors and temperatures are in °C.
 SENSOR_ERRORS = {
     "phone-1": 5.0,
     "phone-2": 0.3,
@@ -30,12 +31,12 @@ SENSOR_ERRORS = {
     "phone-4": 3.0,
     "phone-5": 0.6,
     "phone-6": 7.0,
-}  # in °C
-DISTRICTS = {"harbour": 11.0, "old-town": 14.5}  # their true temperatures
+}
+DISTRICTS = {"harbour": 11.0, "old-town": 14.5}  # These are their true temperatures.
 DEVICES = 3
 IN_FLIGHT = 75
-ACROSS_S = 0.6  # a task's trip across the whole map; it grows with the square of the distance, as radio retries do
-SLOT_S = 0.04  # results leave in time slots, and so share messages, since the embedded broker carries few
+ACROSS_S = 0.6  # This is a trip across the whole map. Trips grow with the square of the distance, as radio retries do.
+SLOT_S = 0.04  # Results leave in time slots, and so share messages, since the embedded broker carries few.
 ROUND_INTERVAL_S = 0.03
 PLACE = struct.Struct("dd")
 WORK: dict[str, Callable[[bytes], bytes]] = {

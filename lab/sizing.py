@@ -69,7 +69,7 @@ async def together(agents: Sequence[Any]) -> AsyncIterator[None]:
 async def trade(buyer: Buyer, tasks: int, seconds: float) -> dict[str, float]:
     began, first_round, deliveries = math.inf, 0, 0
     async for delivery in buyer.buy(*(Task("reading", {"n": n}) for n in range(tasks)), score=judge):
-        if not first_round or delivery.round <= 3:  # the first rounds are spent joining
+        if not first_round or delivery.round <= 3:  # The first rounds are spent joining.
             began, first_round, deliveries = time.perf_counter(), delivery.round, 0
         deliveries += 1
         if (elapsed_s := time.perf_counter() - began) > seconds:

@@ -1,6 +1,8 @@
-"""When a device may release a fresh label. The schedule never looks at the context."""
+"""When an agent may release. No budget looks at the secret."""
 
 import math
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 DAY_S = 86400.0
@@ -8,7 +10,7 @@ DAY_S = 86400.0
 
 @dataclass(slots=True)
 class Budget:
-    """Spaces releases evenly, so that no 24 hours hold more than the daily budget and nothing carries over.
+    """Spaces a device's releases evenly, so that no 24 hours hold more than its daily budget.
 
     Times are seconds on a clock that runs only while the machine is up. Amounts are thousandths of ε.
     """
@@ -16,7 +18,7 @@ class Budget:
     cost_milli: int
     daily_milli: float
     lifetime_milli: float
-    slowing: bool  # a context that never changes gains nothing from regular releases, so each gap doubles
+    slowing: bool  # A context that never changes gains nothing from regular releases, so each gap doubles.
     spent_milli: int = 0
     releases: int = 0
     last_at_s: float = 0.0
@@ -44,3 +46,36 @@ class Budget:
         self.releases += 1
         self.last_at_s, self.last_cost_milli = now_s, self.cost_milli
         return True
+
+
+class RollingBudget:
+    """For releases whose ε and timing a program chooses: no 24 hours hold more than the daily budget.
+
+    `recent` gives the time and cost of each release of the last 24 hours, oldest first.
+    """
+
+    def __init__(
+        self, daily_milli: float, lifetime_milli: float, spent_milli: int, recent: Iterable[tuple[float, int]]
+    ) -> None:
+        self.daily_milli, self.lifetime_milli, self.spent_milli = daily_milli, lifetime_milli, spent_milli
+        self._recent = deque(recent)
+        self._recent_milli = sum(cost_milli for _, cost_milli in self._recent)
+
+    def wait_s(self, cost_milli: int, now_s: float) -> float:
+        """How long until a release of this cost is allowed; infinite if it never will be."""
+        if cost_milli > self.daily_milli or self.spent_milli + cost_milli > self.lifetime_milli:
+            return math.inf
+        while self._recent and self._recent[0][0] + DAY_S <= now_s:
+            self._recent_milli -= self._recent.popleft()[1]
+        over_milli, wait_s = self._recent_milli + cost_milli - self.daily_milli, 0.0
+        for at_s, earlier_milli in self._recent:
+            if over_milli <= 0:
+                break
+            over_milli, wait_s = over_milli - earlier_milli, at_s + DAY_S - now_s
+        return wait_s
+
+    def spend(self, cost_milli: int, now_s: float) -> None:
+        self.spent_milli += cost_milli
+        if math.isfinite(self.daily_milli):
+            self._recent.append((now_s, cost_milli))
+            self._recent_milli += cost_milli

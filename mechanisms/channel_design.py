@@ -15,9 +15,9 @@ from hushmatch.protocol.limits import MAX_LABELS
 Array = NDArray[np.float64]
 
 ROW_TOTAL = 2**30
-MAX_RATIO = 1e5  # a sharper table earns nothing more, and would need longer integers
-WORTH_SPLITTING = 0.15  # how unlike its halves must be, or their smaller blocks would cost more than they tell
-RARE = 0.02  # a label this much rarer than the commonest gives blocks too small to learn from
+MAX_RATIO = 1e5  # A sharper table earns nothing more, and would need longer integers.
+WORTH_SPLITTING = 0.15  # Unless a label's halves differ this much, their smaller blocks cost more than they tell.
+RARE = 0.02  # A label this much rarer than the commonest gives blocks too small to learn from.
 
 
 def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 36) -> tuple[Array, float]:
@@ -36,7 +36,7 @@ def best_floors(rewards: Array, density: Array, epsilon: float, steps: int = 36)
     ones = np.ones(servers)
     for step in range(steps):
         total = float(floors @ ones)
-        feasible = min(1.0, max(total, 1 / (1 + spare)))  # the floors must fit in 1, and the ceilings must reach it
+        feasible = min(1.0, max(total, 1 / (1 + spare)))  # The floors must fit in 1, and the ceilings must reach it.
         floors *= feasible / total
         filled = before @ floors.take(order) < (1 - feasible) / spare
         marginal = ranked.take(filled.sum(axis=0, dtype=np.intp) * cells + columns)

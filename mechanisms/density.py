@@ -20,8 +20,8 @@ class Density:
         self._basis = cosines.basis[:, waves]
         self._precision = 1 / cosines.variances(0, variation=1.2, corner=2, power=2.5)[waves]
         self.coefficients = np.zeros(len(self._precision))
-        self.likelihoods = np.zeros((0, len(cosines.basis)), np.float32)  # a row for each label seen lately
-        self.counts = np.zeros((0, 2))  # for each row, how often it was drawn and how often its table was
+        self.likelihoods = np.zeros((0, len(cosines.basis)), np.float32)  # There is a row for each label seen lately.
+        self.counts = np.zeros((0, 2))  # Each row counts the draws of its label and of its table.
         self.refresh()
 
     def refresh(self) -> None:

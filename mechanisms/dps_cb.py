@@ -19,8 +19,8 @@ class DpsCb(TradePolicy):
     def __init__(self, setting: TradeSetting) -> None:
         super().__init__(setting)
         self._base: Array | None = None
-        self._nodes: dict[int, tuple[int, Array]] = {}  # for each bit of the round: the tree node, and its noise
-        self._costs: defaultdict[int, float] = defaultdict(float)  # for each level: the ε of its weakest node
+        self._nodes: dict[int, tuple[int, Array]] = {}  # Each bit of the round has a tree node and its noise.
+        self._costs: defaultdict[int, float] = defaultdict(float)  # Each level costs the ε of its weakest node.
         self._earlier_cost = 0.0
         self._ranked_in = 0
 
@@ -32,7 +32,7 @@ class DpsCb(TradePolicy):
         self._ranked_in = 0
 
     def indices(self) -> Array | None:
-        if self._ranked_in == self.round:  # a second look under the same noise would show a score exactly
+        if self._ranked_in == self.round:  # A second look under the same noise would show a score exactly.
             return None
         self._ranked_in = self.round
         if self.exploring():

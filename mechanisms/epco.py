@@ -8,7 +8,7 @@ from hushmatch.mechanisms.noise import to_milli
 from hushmatch.mechanisms.offload_policy import OffloadPolicy, OffloadSetting
 from hushmatch.protocol.limits import QUANTUM
 
-HOLDER_CONSTANT = HOLDER_EXPONENT = GAMMA = 1.0  # L, α and γ, as in the paper's experiments
+HOLDER_CONSTANT = HOLDER_EXPONENT = GAMMA = 1.0  # These are L, α and γ, as in the paper's experiments.
 
 
 class Arm(NamedTuple):
@@ -31,9 +31,10 @@ class Epco(OffloadPolicy):
     def __init__(self, setting: OffloadSetting) -> None:
         super().__init__(setting)
         d, horizon = len(setting.shape), setting.horizon
-        self.side = math.ceil(round(horizon ** (1 / (3 * HOLDER_EXPONENT + d)), 9))  # n
-        self.confidence = 1 + 2 * math.log(4 * setting.servers * self.side**d * horizon**1.5)  # S
-        self.margin = HOLDER_CONSTANT * d ** (HOLDER_EXPONENT / 2) * self.side**-HOLDER_EXPONENT  # b
+        self.side = math.ceil(round(horizon ** (1 / (3 * HOLDER_EXPONENT + d)), 9))  # This is the paper's n.
+        self.confidence = 1 + 2 * math.log(4 * setting.servers * self.side**d * horizon**1.5)  # This is the paper's S.
+        # This is the paper's b.
+        self.margin = HOLDER_CONSTANT * d ** (HOLDER_EXPONENT / 2) * self.side**-HOLDER_EXPONENT
         self._epsilon_milli = to_milli(setting.epsilon)
         self._cells: dict[int, dict[str, Arm]] = {}
 
@@ -82,7 +83,7 @@ class Epco(OffloadPolicy):
 
     def restore(self, state: Any) -> None:
         side, rows = state
-        for cell, server, *arm in rows if side == self.side else ():  # another horizon means other cells
+        for cell, server, *arm in rows if side == self.side else ():  # Another horizon means other cells.
             self._cells.setdefault(cell, {})[server] = Arm(*arm)
 
 

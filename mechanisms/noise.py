@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.values import Released, Secret
 
+RANGE_STEPS = 1_000_000
+
 
 class Noise:
     """Draws from the operating system's randomness. Only simulations pass a generator of their own."""
@@ -29,7 +31,7 @@ class Noise:
                 wholes += 1
             magnitude = (remainder + numerator * wholes) // denominator
             negative = self._below(2)
-            if magnitude or not negative:  # zero must not be reachable by both signs
+            if magnitude or not negative:  # Zero must not be reachable by both signs.
                 return -magnitude if negative else magnitude
 
     def laplaces(self, numerator: int, denominator: int, count: int) -> Sequence[int]:
@@ -58,6 +60,21 @@ def quantise(value: object) -> Secret[int]:
     except Exception:
         return Secret(0)
     return Secret(0 if math.isnan(number) else round(QUANTUM * min(1.0, max(0.0, number))))
+
+
+def noised_in_range(value: Secret[float], low: float, high: float, epsilon_milli: int, noise: Noise) -> float:
+    """An ε-private version of a number, which is first clipped to the range and rounded to one of its steps.
+
+    The noise is added to the step's number, in integers. The result is not clipped again, so its mean is the value.
+    """
+    fraction = (min(high, max(low, value.reveal())) - low) / (high - low)
+    step = Secret(min(RANGE_STEPS, max(0, round(RANGE_STEPS * fraction))))
+    return low + (high - low) * (noise.release(step, RANGE_STEPS, epsilon_milli) / RANGE_STEPS)
+
+
+def cap_to_milli(cap: float) -> float:
+    """A budget in thousandths. One too large ever to be spent is no limit."""
+    return math.inf if cap > 1e15 else to_milli(cap)
 
 
 def to_milli(epsilon: float) -> int:

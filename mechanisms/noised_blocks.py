@@ -7,19 +7,19 @@ import numpy as np
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 
-MAX_BLOCK = 48  # so that a change in a long-matched seller shows within about a hundred rounds
-SURPRISE = 3.5  # a block this many deviations from the pair's past means that the seller has changed
-DRIFT = 5e-8  # the variance by which a quality may wander in a round
+MAX_BLOCK = 48  # With blocks no larger, a change in a long-matched seller shows within about a hundred rounds.
+SURPRISE = 3.5  # A block this many deviations from the pair's past means that the seller has changed.
+DRIFT = 5e-8  # A quality may wander by this variance in a round.
 REFRESH_ROUNDS = 50
-SLACK = 1.0  # noise scales; a total further outside its range than this says no more, so it is clipped
+SLACK = 1.0  # A total more than this many noise scales outside its range says no more, so it is clipped.
 
-OPTIMISM = 1.05  # deviations added to the mean; it grows slowly once a market has lasted
-OPTIMISM_GROWTH, ROUNDS_PER_SELLER = 0.1, 14  # with few sellers a second look is cheap, and comes sooner
-FINISH_BLOCK = 0.5  # more deviations for a pair with an open block, whose scores teach nothing until it is full
-GOOD_ENOUGH = 0.88  # no quality passes 1, so hope beyond this counts for a fifth
+OPTIMISM = 1.05  # This many deviations are added to the mean, and slowly more once a market has lasted.
+OPTIMISM_GROWTH, ROUNDS_PER_SELLER = 0.1, 14  # With few sellers a second look is cheap, and comes sooner.
+FINISH_BLOCK = 0.5  # A pair with an open block gets this many more, since its scores teach nothing until it is full.
+GOOD_ENOUGH = 0.88  # No quality passes 1, so hope beyond this counts for a fifth.
 
 SELLER_VARIANCE = 0.02
-PAIR_VARIANCE = 0.2  # wider than qualities can really vary, so that a good first block is believed
+PAIR_VARIANCE = 0.2  # This is wider than qualities can really vary, so that a good first block is believed.
 
 # What `memory` holds for each pair: its blocks as one Gaussian observation, how many scores they held, and when.
 PRECISION, MEAN, SCORES, WHEN = range(4)
@@ -27,7 +27,7 @@ PRECISION, MEAN, SCORES, WHEN = range(4)
 
 def _read_block(count: int, total: float, epsilon: float) -> tuple[float, float]:
     """A block as a mean and its variance. Clipping tames the Laplace tails, and `slope` undoes what it shrinks."""
-    reach = SLACK + epsilon * count / 2  # from the middle of the range, in noise scales
+    reach = SLACK + epsilon * count / 2  # This is counted in noise scales from the middle of the range.
     offset = min(reach, max(-reach, epsilon * (total - count / 2)))
     slope = 1 - math.exp(-reach)
     noise_variance, scale = 2 * (1 - (1 + reach) * math.exp(-reach)), slope * epsilon * count

@@ -21,12 +21,13 @@ MAX_EPOCH_REQUESTS = 2500
 class OffloadSetting:
     """What a policy is told of its world."""
 
-    shape: Sequence[int]  # the grid's cells along each feature
-    rng: np.random.Generator = field(default_factory=np.random.default_rng)  # for exploring, never for privacy
-    noise: Noise = field(default_factory=Noise)  # for privacy
-    epsilon: float = 1.0  # a bidding supplier's
-    horizon: int = 100_000  # T, for the papers' policies; `default` ignores it
-    servers: int = 6  # |S|, likewise
+    shape: Sequence[int]  # The grid has this many cells along each feature.
+    # Use this for exploring, and never for privacy.
+    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    noise: Noise = field(default_factory=Noise)  # Use this for privacy.
+    epsilon: float = 1.0  # This is a bidding supplier's ε.
+    horizon: int = 100_000  # This is the paper's T, which `default` ignores.
+    servers: int = 6  # This is the paper's |S|, which `default` also ignores.
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Evidence:
     """A released block: a server's noised mean rewards over requests that carried one label."""
 
     server: str
-    likelihood: Array | None  # P(that label | cell), or None for a context-free block
+    likelihood: Array | None  # This is P(that label | cell), or None for a context-free block.
     count: int
     price: float
     reliability: float
-    noise_variance: float  # what the Laplace noise adds to each mean
+    noise_variance: float  # The Laplace noise adds this variance to each mean.
 
     @classmethod
     def of(cls, server: str, block: Block, likelihood: Array | None) -> "Evidence":
@@ -55,7 +56,7 @@ class Evidence:
 class Arrivals:
     """How often each label of one table was drawn."""
 
-    likelihoods: Array  # P(label | cell), by cell and label
+    likelihoods: Array  # This is P(label | cell), by cell and label.
     counts: Array
 
 
@@ -63,9 +64,10 @@ class Arrivals:
 class Forecast:
     """A policy's plan for one epoch and one ψ. The manager reads it while the policy learns on, so it never changes."""
 
-    rewards: Array  # by draw, server and cell. Fresh labels use the first draw; old ones take turns at all of them.
-    density: Array  # where contexts fall, by cell; it sums to 1
-    patterns: Array | None = None  # surfaces along whose signs labels are split, where that costs nothing
+    # These are by draw, server and cell. Fresh labels use the first draw, and old ones use each in turn.
+    rewards: Array
+    density: Array  # This says where contexts fall, by cell, and sums to 1.
+    patterns: Array | None = None  # Labels are split along the signs of these surfaces, where that costs nothing.
 
     def table(self, epsilon: float) -> NDArray[np.int64]:
         """Weights by cell and label. Devices refuse a table that is not ε-private, whatever the policy."""
@@ -89,7 +91,8 @@ class OffloadPolicy:
     """
 
     bidding: ClassVar[bool] = False
-    private: ClassVar[bool] = True  # False for baselines that need the true context, which only the simulator has
+    # This is False for baselines that need the true context, which only the simulator has.
+    private: ClassVar[bool] = True
 
     def __init__(self, setting: OffloadSetting) -> None:
         self.setting = setting

@@ -12,18 +12,18 @@ from hushmatch.mechanisms.density import Density
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadPolicy, OffloadSetting
 from hushmatch.mechanisms.spectrum import Cosines
 
-MAX_BLOCKS = 96  # kept for each server
-MEMORY_REQUESTS = 300_000  # a block's weight falls by e over this many requests
-SURPRISE = 8.0  # the evidence, in nats, at which a server is taken to have changed
-RESTART_REQUESTS = 3000  # after a common change, exploring resumes as if only this many requests had been seen
-MISFIT = 3e-5  # the variance that a block has however large it is, from errors in the grid and the density
-FIRST_GUESS_WEIGHT = 3  # how many observations the first guess at each band's variance is worth
-SHARED_SHARE = 0.2  # the prior variance of what all servers have in common, against that of one server
+MAX_BLOCKS = 96  # This many are kept for each server.
+MEMORY_REQUESTS = 300_000  # A block's weight falls by e over this many requests.
+SURPRISE = 8.0  # At this much evidence, in nats, a server is taken to have changed.
+RESTART_REQUESTS = 3000  # After a common change, exploring resumes as if only this many requests had been seen.
+MISFIT = 3e-5  # Errors in the grid and the density give a block this variance, however large it is.
+FIRST_GUESS_WEIGHT = 3  # The first guess at each band's variance is worth this many observations.
+SHARED_SHARE = 0.2  # What all servers have in common has this share of one server's prior variance.
 
 DRAWS = 6
-OPTIMISM = 0.5  # deviations added to each server's level, so that one which is hardly used is still retried
-WANDER_FREQUENCY = 4.5  # draws leave finer detail alone, since blocks could never resolve it
-CONTEXT_FREE_GAP = 0.05  # how far a server's context-free rewards may lie from its mean over contexts
+OPTIMISM = 0.5  # This many deviations are added to each server's level, so that one hardly used is still retried.
+WANDER_FREQUENCY = 4.5  # Draws leave finer detail alone, since blocks could never resolve it.
+CONTEXT_FREE_GAP = 0.05  # A server's context-free rewards may lie this far from its mean over contexts.
 
 # The columns of `History.facts`.
 COUNT, PRICE, RELIABILITY, NOISE, WHEN, DOUBT, CONTEXT_FREE = range(7)
@@ -35,7 +35,7 @@ class History:
 
     likelihoods: NDArray[np.float32]
     facts: Array
-    unjudged: int = 0  # how many of the last blocks have yet to be compared with the belief before them
+    unjudged: int = 0  # This many of the last blocks have yet to be compared with the belief before them.
     surprise: float = 0.0
 
 
@@ -43,7 +43,7 @@ class History:
 class Prior:
     """What servers have in common under one ψ, learned from all of them."""
 
-    mean: Array  # by wave
+    mean: Array  # This is by wave.
     variances: Array
 
 
@@ -138,7 +138,8 @@ class PublishedChannel(OffloadPolicy):
         design /= np.maximum(design[:, :1], 1e-30)
         counts, means, mix = facts[:, COUNT], facts[:, PRICE : RELIABILITY + 1], np.array([psi, 1 - psi])
         typical = counts @ means / counts.sum()
-        sampling = mix**2 @ np.maximum(typical * (1 - typical), 0.09)  # as if outcomes were 0 or 1, which vary most
+        # Outcomes are treated as 0 or 1, which vary most.
+        sampling = mix**2 @ np.maximum(typical * (1 - typical), 0.09)
         noise = sampling / counts + mix @ mix * facts[:, NOISE] + MISFIT
         noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / MEMORY_REQUESTS, 20)) + facts[:, DOUBT]
         covariance = design * prior.variances @ design.T + np.diag(noise)
@@ -158,7 +159,8 @@ class PublishedChannel(OffloadPolicy):
                 judged[server], history.unjudged = new, 0
         changed = [server for server in judged if self._histories[server].surprise > SURPRISE]
         shaken = [server for server in judged if self._histories[server].surprise > SURPRISE / 3]
-        if changed and len(shaken) >= max(2, len(judged) / 3):  # a common cause, which may have moved idle servers too
+        # They have a common cause, which may have moved idle servers too.
+        if changed and len(shaken) >= max(2, len(judged) / 3):
             changed, self._changed_at = list(fits), self._requests - RESTART_REQUESTS
         for server in changed:
             history, new = self._histories[server], judged.get(server, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hushmatch.mechanisms.channel_design import Array
 
-MAX_WAVES = 96  # blocks average over too many cells to show anything finer
+MAX_WAVES = 96  # Blocks average over too many cells to show anything finer.
 BAND_EDGES = [0.5, 1.6, 2.6, 4.1, 6.5]
 
 

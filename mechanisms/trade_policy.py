@@ -20,9 +20,10 @@ class TradeSetting:
     """What a policy is told of its world."""
 
     epsilon: float
-    rng: np.random.Generator = field(default_factory=np.random.default_rng)  # for exploring, never for privacy
-    noise: Noise = field(default_factory=Noise)  # for privacy
-    horizon: int = 10_000  # N, for `dps-first`; `default` ignores it
+    # Use this for exploring, and never for privacy.
+    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    noise: Noise = field(default_factory=Noise)  # Use this for privacy.
+    horizon: int = 10_000  # This is the paper's N, which only `dps-first` uses.
 
 
 class TradePolicy:
@@ -33,12 +34,12 @@ class TradePolicy:
     """
 
     sees_scores: ClassVar[bool] = False
-    private: ClassVar[bool] = True  # False for baselines that only the simulator may run
-    width: ClassVar[int] = 2  # the numbers that `memory` holds for each pair
+    private: ClassVar[bool] = True  # This is False for baselines that only the simulator may run.
+    width: ClassVar[int] = 2  # `memory` holds this many numbers for each pair.
 
     def __init__(self, setting: TradeSetting) -> None:
         self.setting = setting
-        self.round = 1  # counts the rounds in which this buyer has traded, from 1
+        self.round = 1  # This counts the rounds in which this buyer has traded, from 1.
         self.memory: Array = np.zeros((self.width, 0, 0))
         """By number, task and seller; it starts at 0. What `learn` writes for its pair is kept across restarts."""
 

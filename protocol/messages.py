@@ -159,7 +159,7 @@ class Commit(Message):
 class Fetch(Message):
     """Asks for pieces of a payload that was too large to travel inline."""
 
-    id: Count = Field(description="The request's or the delivery's id.")
+    id: Count = Field(description="The id of the request or the delivery, or as between users' agents.")
     offsets: Annotated[list[Size], Field(max_length=16)] = Field(description="Multiples of the chunk size.")
 
 

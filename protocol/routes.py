@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hushmatch.protocol import messages as shared
+from hushmatch.protocol.asks import messages as asks
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.offloading import messages as offloading
 from hushmatch.protocol.trading import messages as trading
@@ -29,6 +30,7 @@ FROM_VOTERS: list[Pair] = [("supplier", "manager"), ("buyer", "platform"), ("sel
 FROM_MEMBERS: list[Pair] = [("device", "manager"), *FROM_VOTERS]
 TO_VOTERS = [(to, sender) for sender, to in FROM_VOTERS]
 TO_MEMBERS = [(to, sender) for sender, to in FROM_MEMBERS]
+BETWEEN_AGENTS: Pair = ("agent", "agent")
 
 ROUTES: dict[type[Message], Route] = {
     shared.Hello: _signed(*FROM_MEMBERS),
@@ -42,8 +44,8 @@ ROUTES: dict[type[Message], Route] = {
     shared.Ack: _sealed(*FROM_VOTERS),
     shared.Refusal: _sealed(*FROM_VOTERS),
     shared.Commit: _signed(*TO_MEMBERS),
-    shared.Fetch: _sealed(("device", "supplier"), ("supplier", "device"), ("buyer", "seller")),
-    shared.Chunk: _sealed(("device", "supplier"), ("supplier", "device"), ("seller", "buyer")),
+    shared.Fetch: _sealed(("device", "supplier"), ("supplier", "device"), ("buyer", "seller"), BETWEEN_AGENTS),
+    shared.Chunk: _sealed(("device", "supplier"), ("supplier", "device"), ("seller", "buyer"), BETWEEN_AGENTS),
     shared.Inquiry: _signed(("operator", "manager"), ("operator", "platform")),
     shared.Status: _sealed(("manager", "operator"), ("platform", "operator")),
     offloading.Offer: _sealed(("supplier", "manager")),
@@ -67,6 +69,13 @@ ROUTES: dict[type[Message], Route] = {
     trading.Preferences: _sealed(("seller", "platform")),
     trading.Deliver: _sealed(("seller", "buyer")),
     trading.Receipt: _sealed(("buyer", "seller")),
+    asks.Lookup: _signed(BETWEEN_AGENTS),
+    asks.Introduction: _sealed(BETWEEN_AGENTS),
+    asks.Questions: _sealed(BETWEEN_AGENTS),
+    asks.Reminder: _sealed(BETWEEN_AGENTS),
+    asks.Outstanding: _sealed(BETWEEN_AGENTS),
+    asks.Answers: _sealed(BETWEEN_AGENTS),
+    asks.RevocationList: _sealed(BETWEEN_AGENTS),
 }
 
 MESSAGES = {message.__name__: message for message in ROUTES}

@@ -24,6 +24,7 @@ HEARS: dict[Role, tuple[Role, ...]] = {
     "seller": ("platform", "buyer"),
     "platform": ("buyer", "seller", "operator"),
     "operator": ("manager", "platform"),
+    "agent": ("agent",),
 }
 
 
@@ -51,7 +52,9 @@ class Topics:
     @property
     def subscriptions(self) -> list[str]:
         base = f"{self.prefix}/{self.zone}"
-        filters = [self.probe, *(f"{base}/{self.name}/{role}/+" for role in HEARS[self.role])]
+        filters = [f"{base}/{self.name}/{role}/+" for role in HEARS[self.role]]
+        if self.role not in HEARS[self.role]:  # Some brokers deliver a message once for each filter that it matches.
+            filters.insert(0, self.probe)
         if self.role in VOTERS:
             coordinator = COORDINATOR[self.role]
             filters.append(f"{base}/{BROADCAST[coordinator]}/{coordinator}/+")

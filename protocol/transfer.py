@@ -89,7 +89,7 @@ class Downloads(Generic[P]):
             if now - download.heard_at < download.patience_s:
                 continue
             if download.patience_s == MOST_PATIENCE_S and any(self._has_turn(other) for other, _ in self._queued):
-                self.cancel(peer, id, now)  # its sender has gone quiet, and others are waiting for the memory
+                self.cancel(peer, id, now)  # Its sender has gone quiet, and others are waiting for the memory.
                 self.start(peer, id, download.size, now)
             else:
                 download.heard_at, download.patience_s = now, min(2 * download.patience_s, MOST_PATIENCE_S)

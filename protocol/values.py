@@ -12,9 +12,9 @@ T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
-MAX_INTEGER = 2**53 - 1  # the largest that JavaScript holds exactly
+MAX_INTEGER = 2**53 - 1  # This is the largest that JavaScript holds exactly.
 
-Role = Literal["device", "manager", "supplier", "buyer", "platform", "seller", "operator"]
+Role = Literal["device", "manager", "supplier", "buyer", "platform", "seller", "operator", "agent"]
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Kind = Annotated[str, Field(min_length=1, max_length=100)]
 Text = Annotated[str, Field(max_length=500)]

@@ -69,11 +69,11 @@ async def timed_offloads(device, seconds):
     return times
 
 
-async def replace_key(site, role):
-    await site.stop(role)
-    site.site.revoke([role])
-    site.site.enroll(role, [role])
-    del site.machines[role]
+async def replace_key(site, role, name=None):
+    await site.stop(name := name or role)
+    site.site.revoke([name])
+    site.site.enroll(role, [name])
+    del site.machines[name]
 
 
 def driver(agent):

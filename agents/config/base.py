@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, model_validator
 
+from hushmatch.agents.config.roles import a_role
 from hushmatch.broker.settings import BrokerSettings, ConfigPath, Settings
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Codec
@@ -17,6 +18,7 @@ from hushmatch.protocol.topics import Topics
 from hushmatch.protocol.values import Role
 
 FORMAT = 1
+IMPORTABLE_PATTERN = r"^[\w.]+:[\w.]+$"
 
 Base64 = Annotated[
     bytes,
@@ -30,7 +32,7 @@ EpsilonCap = Annotated[float, BeforeValidator(lambda value: math.inf if value ==
 Proportion = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(ge=0.001, le=limits.MAX_DEADLINE_S)]
 Price = Annotated[float, Field(ge=0, le=1e9)]
-Importable = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+Importable = Annotated[str, Field(pattern=IMPORTABLE_PATTERN)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -75,7 +77,9 @@ class AgentConfig(Settings):
     @model_validator(mode="after")
     def _role_is_vouched_for(self) -> Self:
         if (role := self.identity.codec().me.role) != self.role:
-            raise ValueError(f"role: the credential is for a {role}; enroll a new agent to get a {self.role}")
+            raise ValueError(
+                f"role: the credential is for {a_role(role)}; enroll a new agent to get {a_role(self.role)}"
+            )
         return self
 
 

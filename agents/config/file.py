@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from hushmatch.agents.config.base import FORMAT, AgentConfig
+from hushmatch.agents.config.base import FORMAT, IMPORTABLE_PATTERN, AgentConfig
 from hushmatch.agents.config.roles import ROLES, a_role, resolve
 from hushmatch.agents.errors import ConfigError
 from hushmatch.protocol.values import NAME_PATTERN
@@ -93,8 +93,8 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     place = error["loc"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if error["type"] == "extra_forbidden":
-        name, allowed = str(place[-1]), list(_table_at(model, place[:-1]).model_fields)
-        if len(place) > 1 and name in model.model_fields:
+        name, allowed = str(place[-1]), _keys(_table_at(model, place[:-1]))
+        if len(place) > 1 and name in _keys(model):
             return f"{key}: this key belongs at the top of the file, above the first [table]"
         close = difflib.get_close_matches(name.lower().replace("-", "_"), allowed, 1)
         return f"{key}: unknown key; " + (
@@ -104,10 +104,16 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         return f"{key}: missing; add it"
     if error.get("ctx", {}).get("pattern") == NAME_PATTERN:
         return f"{key}: {NAME_RULE}"
+    if error.get("ctx", {}).get("pattern") == IMPORTABLE_PATTERN:
+        return f'{key}: write it as "module:name", such as "meters:Meter" for a Meter in meters.py'
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if error["type"] in ("float_type", "int_type", "bool_type") and isinstance(error["input"], str):
         problem += ", without quotes"
     return f"{key}: {problem}" if key else problem
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _table_at(model: type[BaseModel], place: tuple[int | str, ...]) -> type[BaseModel]:

@@ -23,6 +23,7 @@ ROLES = {
     ),
     "seller": RoleCode("trading.seller.config:SellerConfig", "trading.seller.facade:Seller"),
     "platform": RoleCode("trading.platform.config:PlatformConfig", "trading.platform.facade:Platform"),
+    "agent": RoleCode("custom.config:CustomConfig", "custom.program:agent_of"),
     "operator": RoleCode("config.base:AgentConfig", None),
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.roles import a_role
+from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.offloading.device.config import DeviceConfig
 from hushmatch.agents.offloading.device.labeller import budget_of
@@ -21,7 +22,7 @@ from hushmatch.protocol.limits import PRICE_SCALE
 from hushmatch.protocol.rounds.history import split_round
 from hushmatch.protocol.values import unpack
 
-SECRETS = {"device": "context", "supplier": "outcome", "buyer": "score"}
+SECRETS = {"device": "context", "supplier": "outcome", "buyer": "score", "agent": "value"}
 """What each role that keeps a ledger hides with its noise."""
 RECEIPT_COLUMNS = ["time", "round", "payer", "payee", "task", "item", "count", "price", "amount"]
 
@@ -45,7 +46,8 @@ class Spending:
 def spending(config: AgentConfig, recent: int = 10) -> Spending:
     if config.role not in SECRETS:
         raise ConfigError(
-            f"{config.source}: {a_role(config.role)} releases nothing; only devices, suppliers and buyers keep a ledger"
+            f"{config.source}: {a_role(config.role)} releases nothing; "
+            "only devices, suppliers, buyers and your own agents keep a ledger"
         )
     totals, today_milli, rows, clock_s = Totals(), 0.0, [], 0.0
     with _store_of(config) as store:
@@ -56,7 +58,9 @@ def spending(config: AgentConfig, recent: int = 10) -> Spending:
         device = config if isinstance(config, DeviceConfig) else None
         wait_s = budget_of(device, store).wait_s(clock_s) if device else None
     lifetime = totals.epsilon_milli / 1000
-    each = math.inf if math.isinf(totals.each) else lifetime if device else totals.each
+    daily_budget, lifetime_budget = _caps(config)
+    # A device or a user's agent may release one secret again and again, and those are the roles with budgets.
+    each = math.inf if math.isinf(totals.each) else totals.each if daily_budget is None else lifetime
     return Spending(
         agent=config.topics().name,
         role=config.role,
@@ -65,8 +69,8 @@ def spending(config: AgentConfig, recent: int = 10) -> Spending:
         epsilon_lifetime=totals.epsilon,
         epsilon_per_secret=each,
         unbounded=totals.unbounded,
-        daily_budget=device.daily_budget if device else None,
-        lifetime_budget=device.lifetime_cap if device else None,
+        daily_budget=daily_budget,
+        lifetime_budget=lifetime_budget,
         next_release_s=wait_s,
         meaning=_meaning(config.role, totals, each),
         recent=[
@@ -85,7 +89,9 @@ def spending(config: AgentConfig, recent: int = 10) -> Spending:
 def receipts(config: AgentConfig) -> Iterator[list[object]]:
     """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered."""
     if config.role not in ("device", "supplier", "buyer", "seller"):
-        raise ConfigError(f"{config.source}: {a_role(config.role)} keeps no receipts; the two parties to each trade do")
+        raise ConfigError(
+            f"{config.source}: {a_role(config.role)} keeps no receipts; devices, suppliers, buyers and sellers do"
+        )
     me, pays = config.topics().name, config.role in ("device", "buyer")
     with _store_of(config) as store:
         for time, round, party, item, name, count, price in Ledger(store, Host()).receipts() if store else ():
@@ -112,6 +118,12 @@ def _store_of(config: AgentConfig) -> Iterator[Store | None]:
         yield store
 
 
+def _caps(config: AgentConfig) -> tuple[float | None, float | None]:
+    if isinstance(config, DeviceConfig):
+        return config.daily_budget, config.lifetime_cap
+    return (config.daily_budget, config.lifetime_budget) if isinstance(config, CustomConfig) else (None, None)
+
+
 def _meaning(role: str, totals: Totals, each: float) -> str:
     if math.isinf(each):
         return (
@@ -124,13 +136,13 @@ def _meaning(role: str, totals: Totals, each: float) -> str:
         chance = 100 / (1 + math.exp(-epsilon))
         return "almost always" if chance > 99.9 else f"at most {chance:.1f}% of the time"
 
-    if role == "device":
-        together = f" If it had the same context at all {totals.releases:,} of its releases, then {guess(each)}."
-        return (
-            "Take any two contexts that were equally likely. From one release, an observer can tell "
-            f"which this device had {guess(totals.each)}.{together if totals.releases > 1 else ''}"
-        )
     secret = SECRETS[role]
+    if role in ("device", "agent"):
+        together = f" If it had the same {secret} at all {totals.releases:,} of its releases, then {guess(each)}."
+        return (
+            f"Take any two {secret}s that were equally likely. From one release, an observer can tell "
+            f"which this {role} had {guess(totals.each)}.{together if totals.releases > 1 else ''}"
+        )
     reuse = (
         f"This policy reuses every {secret}, so the figure grows without limit as it runs."
         if totals.unbounded

@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.custom.config import CustomConfig
+from hushmatch.agents.custom.program import class_of
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.operations.inquiry import Inquirer
 from hushmatch.agents.runtime import user_code
@@ -52,6 +54,8 @@ async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
         for section in ("handlers", "collectors"):
             for holder in (config, *getattr(config, "servers", ())):
                 user_code.gather(config, section, getattr(holder, section, {}), None)
+        if isinstance(config, CustomConfig) and config.agent_class:
+            class_of(config)
     except ConfigError as error:
         yield Finding("code", "failed", str(error), "install it on this machine, or correct the config")
     yield _clock(settings)
@@ -139,7 +143,7 @@ def _handshake(connection: socket.socket, address: Address, settings: BrokerSett
 
 
 async def _echo(inbox: Inbox, topic: str, timeout_s: float) -> float | None:
-    token, began = os.urandom(8), time.monotonic()
+    token, began = b"doctor" + os.urandom(8), time.monotonic()
     inbox.publish(topic, token)
     while arrived := await inbox.next(began + timeout_s - time.monotonic()):
         if arrived[1] == token:
@@ -149,7 +153,7 @@ async def _echo(inbox: Inbox, topic: str, timeout_s: float) -> float | None:
 
 async def _confinement(config: AgentConfig, urls: list[str]) -> Finding:
     foreign = f"{config.broker.prefix}/{config.topics().zone}/_doctor/device/_nobody"
-    with contextlib.suppress(ConnectionError):  # some brokers hang up on a subscription that they refuse
+    with contextlib.suppress(ConnectionError):  # Some brokers hang up on a subscription that they refuse.
         async with attach(MqttLink(config.broker.model_copy(update={"urls": urls})), [foreign], 1) as inbox:
             if await _echo(inbox, foreign, 0.5) is not None:
                 fix = "fine for a trial; for a fleet, give each agent its own login and use the site's broker/acl"

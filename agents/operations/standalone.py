@@ -17,9 +17,9 @@ class Standalone:
         role = ROLES[config.role]
         if not role.agent:
             raise ConfigError(f"{config.source}: role: an operator is not an agent to run; `hushmatch status` uses it")
-        if "connect_timeout_s" not in config.broker.model_fields_set:
-            config.broker.connect_timeout_s = math.inf  # A service may well start before its broker.
         self.agent: Facade[Any] = resolve(role.agent)(config)
+        if "connect_timeout_s" not in (broker := runner_of(self.agent).config.broker).model_fields_set:
+            broker.connect_timeout_s = math.inf  # A service may well start before its broker.
         self.programs: list[Program] = resolve(role.programs)(config) if role.programs else []
 
     async def run(self) -> None:

@@ -118,6 +118,7 @@ class Driver(Generic[P]):
                 if not any(busy(now) for busy in self._wiring.busy):
                     break
                 await asyncio.sleep(0.01)
+            self._turns.run()  # Work that has only just ended may have an answer to send.
         finally:
             await self._close()
 

@@ -12,9 +12,16 @@ CHECK_EVERY_S = 0.5
 
 
 class RevocationFile:
-    def __init__(self, path: Path | None, codec: Codec, out: Output, on_news: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        path: Path | None,
+        codec: Codec,
+        out: Output,
+        on_news: Callable[[float], None],
+        may_be_absent: bool = False,
+    ) -> None:
         self._path, self._codec, self._out, self._on_news = path, codec, out, on_news
-        self._check_at = 0.0
+        self._may_be_absent, self._check_at = may_be_absent, 0.0
         self._stamp: object = None
 
     def tick(self, now: float) -> None:
@@ -31,5 +38,6 @@ class RevocationFile:
             self._stamp = stamp
             return take_revocations(self._codec, self._out.writes, path.read_bytes())
         except (OSError, Violation) as error:
-            self._out.warn("revocations", "cannot read the site's revocations from %s: %s", path, error)
+            if not (self._may_be_absent and isinstance(error, FileNotFoundError)):
+                self._out.warn("revocations", "cannot read the site's revocations from %s: %s", path, error)
             return False

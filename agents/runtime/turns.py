@@ -5,6 +5,7 @@ So nothing is ever sent that a crash could make the agent forget, and one write 
 
 import asyncio
 import math
+import threading
 from collections.abc import Callable
 
 from hushmatch.agents.errors import StorageError
@@ -33,12 +34,19 @@ class Turns:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._scheduled = False
+        self._thread = threading.get_ident()
 
     def soon(self) -> None:
         """Have a turn soon. Code that adds to the output between turns calls this."""
         if not self._scheduled:
             self._scheduled = True
             self.loop.call_soon(self.run)
+
+    def check_caller(self) -> None:
+        """For a plain method that uses the store: the agent must be running, and the call on its own thread."""
+        self._life.check()
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("call this from the agent's event loop, not from another thread")
 
     def once_stored(self, callback: Callable[[], None]) -> None:
         self._after.append(callback)

@@ -39,8 +39,8 @@ class SiteConfig(Featured):
     format: Literal[1] = 1
     offload_policy: str = "default"
     trade_policy: str = "default"
-    own_broker: bool = False  # the operator's own broker, for which the site makes no certificates
-    hosts: list[Line] = Field(default_factory=list)  # more names and addresses for the broker's certificate
+    own_broker: bool = False  # The site makes no certificates for a broker of the operator's own.
+    hosts: list[Line] = Field(default_factory=list)  # The broker's certificate also gets these names and addresses.
     broker: BrokerSettings
 
 
@@ -197,7 +197,7 @@ class Site:
                         write_private(path, text.replace(old, certificate))
                         renewed.append(path)
                         continue
-                write_private(path.with_suffix(".crt"), certificate)  # its config has been moved away
+                write_private(path.with_suffix(".crt"), certificate)  # Its config has been moved away.
                 renewed.append(path.with_suffix(".crt"))
         return renewed
 
@@ -259,7 +259,7 @@ class Site:
             except ValueError as error:
                 raise ConfigError(str(error)) from None
             if secrets and (not texts or role in RESERVED_NAMES):
-                parse_config(text, self.path(name, zone))  # refuses bad settings before anything is written
+                parse_config(text, self.path(name, zone))  # This refuses bad settings before anything is written.
             texts[self.path(name, zone)] = text
         for path, text in texts.items():
             if path.exists():
@@ -276,7 +276,7 @@ class Site:
                 {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells}
                 for axis in config.grid().axes
             ]
-        if role in BROADCAST:
+        if role in BROADCAST or role == "agent":
             defaults["revocations"] = "../revocations"
         return defaults
 
@@ -297,7 +297,9 @@ def require_name(name: str) -> None:
 
 def _role(role: Any) -> Role:
     if role not in ROLES:
-        raise ConfigError(f"there is no role {role!r}; use device, supplier, buyer or seller")
+        raise ConfigError(
+            f"there is no role {role!r}; use device, supplier, buyer or seller, or agent for a kind of your own"
+        )
     checked: Role = role
     return checked
 

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 import tomli_w
 
+from hushmatch.agents.config.roles import a_role
+
 
 def config_text(
     role: str, settings: Mapping[str, object], broker: Mapping[str, object], identity: Mapping[str, object]
@@ -28,7 +30,7 @@ def config_text(
         line = f"{key} = {_inline(value)}"
         text, found = re.subn(rf"(?m)^#?{key} = .*$", line.replace("\\", "\\\\"), text, count=1)
         if not found:
-            raise ValueError(f"a {role} has no {key}")
+            raise ValueError(f"{a_role(role)} has no {key}")
     return text + "\n" + tomli_w.dumps({"broker": dict(broker), "identity": dict(identity)}, multiline_strings=True)
 
 

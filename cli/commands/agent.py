@@ -62,7 +62,7 @@ def run(
         nonlocal running
         try:
             await standalone.run()
-        except Revoked:  # which is no reason to stop the others
+        except Revoked:  # That is no reason to stop the others.
             running -= 1
             if not running:
                 raise
@@ -114,7 +114,7 @@ def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
     import math
 
     from hushmatch.agents.config.file import load_config
-    from hushmatch.agents.operations.accounts import spending
+    from hushmatch.agents.operations.accounts import SECRETS, spending
 
     spent = spending(load_config(config))
     if as_json:
@@ -127,11 +127,9 @@ def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
     print(f"{spent.role} {spent.agent}: {spent.releases:,} release{'s' * (spent.releases != 1)}")
     print(f"  ε today:         {amount(spent.epsilon_today, spent.daily_budget)}")
     print(f"  ε over its life: {amount(spent.epsilon_lifetime, spent.lifetime_budget)}")
-    if (wait_s := spent.next_release_s) is None:
-        print(
-            f"  ε for any one {'outcome' if spent.role == 'supplier' else 'score'}: {amount(spent.epsilon_per_secret)}"
-        )
-    else:
+    if spent.daily_budget is None:
+        print(f"  ε for any one {SECRETS[spent.role]}: {amount(spent.epsilon_per_secret)}")
+    elif (wait_s := spent.next_release_s) is not None:
         when = "never; it offloads on all the same" if math.isinf(wait_s) else f"after {wait_s / 3600:.1f} h of uptime"
         print(f"  next release:    {when if wait_s else 'with the next request'}")
     print(f"\n{spent.meaning}")
@@ -155,7 +153,7 @@ def receipts(config: ConfigArgument, as_json: JsonOption = False) -> None:
     rows = accounts.receipts(load_config(config))
     if as_json:
         return print_json([dict(zip(accounts.RECEIPT_COLUMNS, row, strict=True)) for row in rows])
-    first = next(rows, None)  # so that an error comes before any output
+    first = next(rows, None)  # Any error then comes before any output.
     write_rows(sys.stdout, chain([accounts.RECEIPT_COLUMNS], [first] if first else [], rows))
 
 

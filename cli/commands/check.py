@@ -124,16 +124,16 @@ def faults(
                 update(advance=1)
     broken = {outcome.seed: outcome.broken for outcome in outcomes if outcome.broken}
     offloads, deliveries = sum(o.offloads for o in outcomes), sum(o.deliveries for o in outcomes)
+    asks = sum(outcome.asks for outcome in outcomes)
     if as_json:
-        print_json(
-            {"ok": not broken, "seeds": len(outcomes), "offloads": offloads, "deliveries": deliveries, "broken": broken}
-        )
+        work = {"offloads": offloads, "deliveries": deliveries, "asks": asks}
+        print_json({"ok": not broken, "seeds": len(outcomes), **work, "broken": broken})
     else:
         for seed, guarantee in broken.items():
             print(f"seed {seed}: {guarantee}; see it with `hushmatch audit faults --replay {seed}`")
         print(
-            f"{len(outcomes) - len(broken):,} of {len(outcomes):,} seeds hold, over {offloads:,} offloads "
-            f"and {deliveries:,} deliveries."
+            f"{len(outcomes) - len(broken):,} of {len(outcomes):,} seeds hold, over {offloads:,} offloads, "
+            f"{deliveries:,} deliveries and {asks:,} asks."
         )
     raise typer.Exit(bool(broken))
 

@@ -87,13 +87,15 @@ def _feature(text: str) -> dict[str, object]:
 @app.command()
 def enroll(
     site: SiteArgument,
-    role: Annotated[str, typer.Argument(help="device, supplier, buyer or seller.")],
+    role: Annotated[str, typer.Argument(help="device, supplier, buyer, seller, or agent for a kind of your own.")],
     names: NamesArgument,
     epsilon: Annotated[float | None, typer.Option(metavar="E", help="For a device, supplier or buyer.")] = None,
     daily_budget: Annotated[
-        float | None, typer.Option(metavar="B", help="A device's ε for a day; inf lifts it.")
+        float | None, typer.Option(metavar="B", help="A device's or agent's ε for a day; inf lifts it.")
     ] = None,
-    lifetime_budget: Annotated[float | None, typer.Option(metavar="B", help="A device's ε for its whole life.")] = None,
+    lifetime_budget: Annotated[
+        float | None, typer.Option(metavar="B", help="A device's or agent's ε for its whole life.")
+    ] = None,
     psi: Annotated[float | None, typer.Option(help="How much price matters to a device, from 0 to 1.")] = None,
     context: Annotated[str | None, typer.Option(help="A fixed context: 0.2,0.7 or name=value,...")] = None,
     handler: Annotated[
@@ -102,6 +104,9 @@ def enroll(
     ] = None,
     collector: Annotated[
         list[str] | None, typer.Option(metavar="TASK=CODE", help="A seller's collector, likewise; best first.")
+    ] = None,
+    agent_class: Annotated[
+        str | None, typer.Option("--class", metavar="MODULE:CLASS", help="An agent's class, for `hushmatch run`.")
     ] = None,
     zone: Annotated[str, typer.Option(help="The zone to join.")] = "main",
     part_of: Annotated[
@@ -129,6 +134,7 @@ def enroll(
         context=parse_context(context),
     )
     settings |= given(handlers=_code(handler, "--handler"), collectors=_code(collector, "--collector"))
+    settings |= given(**{"class": agent_class})
     keys = KeyRequest.read(request) if request else None
     login = given(username=username, password_file=password_file)
     for path in Site(site).enroll(role.lower(), names, settings, zone=zone, owner=part_of, request=keys, login=login):
@@ -178,7 +184,7 @@ def revoke(site: SiteArgument, names: NamesArgument) -> None:
     opened = Site(site)
     roles = {agent.file: agent.role for agent in opened.register() if not agent.revoked}
     if names[0] not in roles and len(names) > 1 and all(roles.get(name, names[0]) == names[0] for name in names[1:]):
-        names = names[1:] if names[0] in ("device", "supplier", "buyer", "seller") else names
+        names = names[1:] if names[0] in ("device", "supplier", "buyer", "seller", "agent") else names
     opened.revoke(names)
     print(f"Revoked {', '.join(names)}.")
 

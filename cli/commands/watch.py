@@ -62,12 +62,11 @@ def _print_zone(name: str, zone: dict[str, Any]) -> None:
         for dropout in market["dropouts"][-3:]:
             print(f"    left {dropout['name']} out of round {dropout['round']}: {dropout['reason']!a}")
     print()
-    states = [
-        [a["name"], a["role"], "backed off" if a["barred_s"] else "up" if a["up"] else "down"] for a in zone["agents"]
-    ]
+    words = {True: "up", False: "down", None: "not watched"}
+    states = [[a["name"], a["role"], "backed off" if a["barred_s"] else words[a["up"]]] for a in zone["agents"]]
     print_table(["agent", "role", "state"], states[:SHOWN_ROWS])
-    if zone["enrolled"] > SHOWN_ROWS:
-        print(f"and {zone['enrolled'] - SHOWN_ROWS:,} more")
+    if (unlisted := max(zone["enrolled"], len(states)) - SHOWN_ROWS) > 0:
+        print(f"and {unlisted:,} more")
     if matching := (zone["platform"] or {}).get("matching"):
         print()
         print_table(

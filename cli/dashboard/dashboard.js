@@ -63,8 +63,9 @@ function map(manager, kind, learned) {
 function agents(zone) {
   const rows = [...new Set(zone.agents.map((agent) => agent.role))].map((role) => {
     const chips = zone.agents.filter((agent) => agent.role === role).slice(0, SHOWN_ROWS).map((agent) => {
-      const state = agent.barred_s ? "barred" : agent.up ? "up" : "down";
-      return Object.assign(element("span", `chip ${state}`, agent.name), { title: state === "barred" ? "backed off" : state });
+      const state = agent.barred_s ? "barred" : agent.up === null ? "unwatched" : agent.up ? "up" : "down";
+      const title = { barred: "backed off", unwatched: "not watched" }[state] ?? state;
+      return Object.assign(element("span", `chip ${state}`, agent.name), { title });
     });
     return element("tr", "", element("th", "", role), element("td", "", ...chips));
   });

@@ -36,7 +36,7 @@ PAGES = {
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # the command decides what Ctrl-C means
+        yield  # The command decides what Ctrl-C means.
 
 
 @contextlib.asynccontextmanager
@@ -58,7 +58,7 @@ async def serving(site: Site, port: int) -> AsyncIterator[str]:
 
     async def status(request: Request) -> Response:
         nonlocal latest
-        async with asking:  # however many pages are open, the coordinators are asked once
+        async with asking:  # However many pages are open, the coordinators are asked once.
             if time.monotonic() - latest[0] >= FRESH_S:
                 seen = await picture()
                 latest = time.monotonic(), seen
@@ -66,9 +66,8 @@ async def serving(site: Site, port: int) -> AsyncIterator[str]:
 
     app = Starlette(
         routes=[Route("/status.json", status), *(Route(path, page) for path in PAGES)],
-        middleware=[
-            Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-        ],  # against DNS rebinding
+        # This guards against DNS rebinding.
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
     )
     server = _Server(
         uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2)

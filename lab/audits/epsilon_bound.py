@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from hushmatch.mechanisms.channel_design import Array
 
-CONFIDENCE = 0.9999  # a sound mechanism is accused at most once in 10,000 experiments
+CONFIDENCE = 0.9999  # A sound mechanism is accused at most once in 10,000 experiments.
 CHOOSING_SHARE = 0.25
 
 

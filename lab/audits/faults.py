@@ -10,17 +10,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from hushmatch.agents import (
+    Agent,
     BrokerUnreachable,
+    BudgetExhausted,
     Buyer,
     Device,
+    HandlerError,
     HushmatchError,
+    Seller,
     StorageError,
+    Supplier,
     Task,
 )
 from hushmatch.agents.config.roles import ROLES, resolve
 from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.broker.memory import MemoryLink
 from hushmatch.lab.audits.referee import Broken, Referee
+from hushmatch.lab.audits.tally import Count, Reading, Tally
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.lab.testbed.machines import Crash
 from hushmatch.lab.testbed.virtual_time import run_virtual
@@ -28,7 +34,8 @@ from hushmatch.protocol.limits import CHUNK_BYTES
 
 STORM_S = 12.0
 DEADLINE_S = 15.0
-RECOVERY_S = 45.0  # long enough for any back-off that the storm can cause
+RECOVERY_S = 45.0  # This is long enough for any back-off that the storm can cause.
+METER_BUDGET = 1.0
 PRICED = Task("air", price=2, max_spend=30, deliver_within_s=6)
 FREE = Task("noise", sellers=2, deliver_within_s=6)
 
@@ -42,15 +49,18 @@ CAST: dict[str, tuple[str, dict[str, Any]]] = {
     "ann": ("seller", {"capacity": 2}),
     "bob": ("seller", {}),
     "city": ("buyer", {}),
+    "meter": ("agent", {"daily_budget": METER_BUDGET}),
+    "tally": ("agent", {}),
 }
 
 
 @dataclass(frozen=True)
 class Outcome:
     seed: int
-    broken: str | None  # the guarantee that failed, if any
+    broken: str | None  # This is the guarantee that failed, if any did.
     offloads: int
     deliveries: int
+    asks: int
     crashes: int
     transcript: list[str]
 
@@ -68,7 +78,7 @@ class Storm:
         self.loss = 0.0 if crash else self.rng.choice([0, 0.02, 0.15])
         self.copies = 0.0 if crash else self.rng.choice([0, 0.1])
         self.delay_s = 0.002 if crash else self.rng.choice([0.002, 0.03, 0.3])
-        self.offloads_made = 0
+        self.offloads_made = self.asks_made = 0
         self.wire = hashlib.sha256()
         if narrate:
             site.broker.taps.append(lambda topic, payload: self.wire.update(topic.encode() + payload))
@@ -112,7 +122,7 @@ class Storm:
             await self.referee.settles(RECOVERY_S)
             for life in lives:
                 life.cancel()
-        self.referee.judge(PRICED)
+        self.referee.judge(PRICED, METER_BUDGET)
 
     async def fault(self) -> None:
         rng, name = self.rng, self.rng.choice(list(CAST))
@@ -142,20 +152,28 @@ class Storm:
             await asyncio.sleep(lasting_s)
             machine.disk_full = False
 
+    def make(self, name: str) -> Any:
+        config = self.site.config(CAST[name][0], name, CAST[name][1])
+        if config.role == "supplier":
+            return Supplier(config, {"work": self.handler(name)})
+        if config.role == "seller":
+            return Seller(config, dict.fromkeys(["air", "noise"], self.collector(name)))
+        if config.role == "agent":
+            return Tally(config, self.rng, self.referee.overlapped) if name == "tally" else Agent(config)
+        return resolve(str(ROLES[config.role].agent))(config)
+
     async def keep_alive(self, name: str) -> None:
-        role, settings = CAST[name]
-        code: dict[str, list[object]] = {
-            "supplier": [{"work": self.handler(name)}],
-            "seller": [dict.fromkeys(["air", "noise"], self.collector(name))],
-        }
         while True:
             try:
-                make = resolve(str(ROLES[role].agent))
-                agent = await self.site.start(make(self.site.config(role, name, settings), *code.get(role, [])))
+                agent = await self.site.start(self.make(name))
                 if isinstance(agent, Device):
                     async with asyncio.TaskGroup() as group:
                         for _ in range(2):
                             group.create_task(self.offload(agent))
+                elif name == "meter":
+                    async with asyncio.TaskGroup() as group:
+                        for _ in range(2):
+                            group.create_task(self.ask(agent))
                 elif isinstance(agent, Buyer):
                     await self.buy(agent)
                 await agent.stopped()
@@ -190,7 +208,7 @@ class Storm:
         while not self.over:
             self.offloads_made += 1
             task, began_at = self.offloads_made.to_bytes(8).ljust(self.size(), b"."), self.loop.time()
-            self.referee.offloading += 1
+            self.referee.calling += 1
             self.referee.began_at[task[:8]] = began_at
             try:
                 result = await device.offload("work", task, (self.rng.random(), self.rng.random()))
@@ -199,9 +217,32 @@ class Storm:
                 self.say(f"ERROR {task[:8].hex()} at {device.name}: {error!r}")
                 runner_of(device).running()
             finally:
-                self.referee.offloading -= 1
+                self.referee.calling -= 1
             if self.loop.time() - began_at > DEADLINE_S + 0.5:
                 raise Broken("an offload outlived its deadline")
+            await asyncio.sleep(self.rng.uniform(0, 1.5))
+
+    async def ask(self, meter: Agent) -> None:
+        while not self.over:
+            self.asks_made += 1
+            number, noised, fails, began_at = self.asks_made, 0.0, self.rng.random() < 0.2, self.loop.time()
+            with contextlib.suppress(BudgetExhausted, StorageError):
+                noised = meter.release(0.5, low=0, high=1, epsilon=0.1)
+                self.referee.released(100)
+            reading = Reading(number=number, noised=noised, fails=fails, padding=bytes(self.size()))
+            self.referee.calling += 1
+            try:
+                count = await meter.ask("tally", reading, Count, deadline_s=DEADLINE_S)
+                self.referee.replied(number, count.readings, count.padding == reading.padding and not fails)
+            except HushmatchError as error:
+                self.say(f"ERROR reading {number}: {error!r}")
+                if isinstance(error, HandlerError):
+                    self.referee.failed.add(number)
+                runner_of(meter).running()
+            finally:
+                self.referee.calling -= 1
+            if self.loop.time() - began_at > DEADLINE_S + 0.5:
+                raise Broken("an ask outlived its deadline")
             await asyncio.sleep(self.rng.uniform(0, 1.5))
 
     async def buy(self, buyer: Buyer) -> None:
@@ -229,7 +270,15 @@ def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool =
                         await site.crash(name)
             storm.say(f"END; the SHA-256 of all that was published is {storm.wire.hexdigest()}")
             referee = storm.referee
-            return Outcome(seed, broken, referee.results.total(), len(referee.seen), referee.crashes, storm.lines or [])
+            return Outcome(
+                seed,
+                broken,
+                referee.results.total(),
+                len(referee.seen),
+                len(referee.replies),
+                referee.crashes,
+                storm.lines or [],
+            )
 
     return run_virtual(main())
 

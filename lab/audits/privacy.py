@@ -66,7 +66,7 @@ class Experiment:
     name: str
     neighbours: str
     claimed: float
-    samples: int  # under each secret, at an effort of 1
+    samples: int  # This many are taken under each secret, at an effort of 1.
     observe: Callable[[MemorySite, bool, int], Awaitable[Sequence[Any]]]
     bound: Callable[[Sequence[Any], Sequence[Any]], float] = lower_bound
 
@@ -75,7 +75,7 @@ class Experiment:
             async with MemorySite(None if seed is None else 2 * seed + secret) as site:
                 return await self.observe(site, secret, max(20, round(effort * self.samples)))
 
-        logging.disable(logging.WARNING)  # handlers and scorers fail here on purpose
+        logging.disable(logging.WARNING)  # Handlers and scorers fail here on purpose.
         try:
             first, second = (run_virtual(under(secret)) for secret in (True, False))
         finally:
@@ -205,6 +205,12 @@ async def scores(
     return heads
 
 
+async def values(site: MemorySite, hot: bool, samples: int) -> list[float]:
+    """What an agent of the user's own releases for a value far above its range, or far below it."""
+    agent = await site.agent(daily_budget=math.inf)
+    return [agent.release(1e6 if hot else -1e6, low=-20, high=50, epsilon=1) for _ in range(samples)]
+
+
 def _broken_scorer(data: bytes) -> float:
     raise ValueError
 
@@ -221,6 +227,7 @@ EXPERIMENTS = [
         "score out of range", "a million or NaN", 1.0, 2_000, partial(scores, [lambda data: 1e6, lambda data: math.nan])
     ),
     Experiment("failing scorer", "1 or an exception", 1.0, 2_000, partial(scores, [lambda data: 1, _broken_scorer])),
+    Experiment("value", "far above or far below the range given to release", 1.0, 10_000, values),
 ]
 
 

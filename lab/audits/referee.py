@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hushmatch.agents import Delivery, Task
+from hushmatch.agents.custom.state import STATE
 from hushmatch.agents.runtime.ledger import TOTALS, Totals
 from hushmatch.agents.runtime.store import Store
 from hushmatch.lab.audits.rounds import LogAudit
@@ -15,7 +16,7 @@ from hushmatch.protocol.messages import Commit, Proposal
 from hushmatch.protocol.offloading.messages import Report, Requests
 from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.trading.messages import Receipt, TradeBody, TradeRoster
-from hushmatch.protocol.values import parse
+from hushmatch.protocol.values import parse, unpack
 
 
 class Broken(AssertionError):
@@ -27,12 +28,15 @@ class Referee:
         self.site, self.loop = site, asyncio.get_running_loop()
         self.results: Counter[str] = Counter()
         self.seen: set[tuple[int, str, str]] = set()
-        self.offloading = self.crashes = 0
+        self.calling = self.crashes = 0
+        self.replies: dict[int, int] = {}
+        self.failed: set[int] = set()
+        self._released_milli = 0
         self.began_at: dict[bytes, float] = {}
         self._recovered: set[tuple[int, str, str]] = set()
         self._runs: defaultdict[bytes, dict[str, float]] = defaultdict(dict)
         self._crashed_at: dict[str, float] = {}
-        self._proposals: dict[bytes, Proposal | None] = {}  # None once it has been counted
+        self._proposals: dict[bytes, Proposal | None] = {}  # A proposal becomes None once it has been counted.
         self._commits: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         self._matched: Counter[str] = Counter()
         self._collected: Counter[str] = Counter()
@@ -94,7 +98,7 @@ class Referee:
     def collected(self, seller: str) -> None:
         self._collected[seller] += 1
         stored = self._store("platform").query("SELECT signed_commit, round FROM rounds ORDER BY round DESC LIMIT 4")
-        for signed, _ in list(stored):  # a commit that was stored but never announced may travel with a later proposal
+        for signed, _ in list(stored):  # A commit that was stored but never announced may travel with a later proposal.
             if heard := self.site.wiretap.open(f"/{BROADCAST['platform']}/platform/platform", signed):
                 header = vars(heard.envelope.messages[0])["header"]
                 self._committed("platform", header.round, header.hash())
@@ -115,13 +119,24 @@ class Referee:
     def recovered(self, delivery: Delivery) -> None:
         self._recovered.add((delivery.round, delivery.task.listing.id, delivery.seller))
 
+    def released(self, epsilon_milli: int) -> None:
+        self._released_milli += epsilon_milli
+
+    def replied(self, reading: int, count: int, right: bool) -> None:
+        self.replies[reading] = count
+        self._require(right, "an ask returned the wrong reply")
+
+    def overlapped(self) -> None:
+        self._require(False, "two of an agent's handlers ran at once")
+
     async def recovers(self, within_s: float) -> None:
-        results, seen = Counter(self.results), len(self.seen)
+        results, seen, replies = Counter(self.results), len(self.seen), len(self.replies)
         devices = [name for name in self.site.machines if name.startswith("pi-")]
         await self._until(
             lambda: (
                 all(self.results[name] > results[name] for name in devices)
                 and len(self.seen) > seen
+                and len(self.replies) > replies
                 and len(self.site.agents) == len(self.site.machines)
             ),
             within_s,
@@ -130,7 +145,7 @@ class Referee:
 
     async def settles(self, within_s: float) -> None:
         await self._until(
-            lambda: not self.offloading and set(self._owed()) <= self.seen | self._recovered,
+            lambda: not self.calling and set(self._owed()) <= self.seen | self._recovered,
             within_s,
             "a stored delivery was never handed over",
         )
@@ -148,7 +163,19 @@ class Referee:
     def _owed(self) -> list[tuple[int, str, str]]:
         return list(self._store("city").query("SELECT round, item, party FROM receipts"))
 
-    def judge(self, priced: Task) -> None:
+    def _judge_the_tally(self, budget: float) -> None:
+        state = {key: unpack(value) for key, value in self._store("tally").items(STATE)}
+        changes = {int(key): counts for key, counts in state.items() if key != "readings"}
+        self._require(all(len(counts) == 1 for counts in changes.values()), "a message changed the state twice")
+        self._require(self.failed.isdisjoint(changes), "a handler that raised changed the state")
+        kept = all(changes.get(reading) == [count] for reading, count in self.replies.items())
+        self._require(kept and state.get("readings", 0) == len(changes), "a reply was sent, and its change was lost")
+        charged_milli = (self._store("meter").load(TOTALS) or Totals()).epsilon_milli
+        self._require(self._released_milli <= charged_milli, "a value was released, and its charge was lost")
+        self._require(self._released_milli <= 1000 * budget, "an agent released past its budget")
+
+    def judge(self, priced: Task, meter_budget: float) -> None:
+        self._judge_the_tally(meter_budget)
         for name, commits in self._commits.items():
             audit = LogAudit(self.site.config(name, name), self._store(name))
             verdict = audit.run()

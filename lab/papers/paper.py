@@ -20,10 +20,10 @@ class Paper:
     title: str
     policy: str
     epsilons: Sequence[float]
-    larger_epsilons: Sequence[float]  # to show where the paper's policy starts to learn
+    larger_epsilons: Sequence[float]  # These show where the paper's policy starts to learn.
     private_baselines: Sequence[str]
     plain_baselines: Sequence[str]
-    sizes: tuple[int, int]  # rounds and runs
+    sizes: tuple[int, int]  # A size is a number of rounds and a number of runs.
     full_sizes: tuple[int, int]
     world_type: type[World]
 

@@ -15,7 +15,8 @@ from hushmatch.lab.simulation.sweep import Series
 from hushmatch.lab.spreadsheet import write_csv
 from hushmatch.mechanisms.channel_design import Array
 
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito's
+# These are Okabe and Ito's colours.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 DASHES = ["-", "--", ":", "-."]
 
 

@@ -12,7 +12,7 @@ from hushmatch.mechanisms.trade_policy import Ranker, TradePolicy, TradeSetting
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.values import Secret
 
-MEAN_STAY_ROUNDS = 30  # how long a seller that comes and goes is present at a time
+MEAN_STAY_ROUNDS = 30  # A seller that comes and goes stays this long at a time.
 SCORES = [Secret(score) for score in range(QUANTUM + 1)]
 
 
@@ -42,7 +42,7 @@ class Spell:
 @dataclass(frozen=True)
 class MarketRun:
     spells: list[Spell]
-    cost: float  # the most ε that any one score cost
+    cost: float  # This is the most ε that any one score cost.
 
 
 def run_market(

@@ -18,7 +18,7 @@ from hushmatch.mechanisms.trade_policy import TradePolicy
 CURVE_POINTS = 200
 BLOCKING_TOLERANCE = 0.1
 LAST_ROUNDS = 1000
-SAMPLED_EPCO = "epco-sampled"  # the manager draws by the exponential mechanism, instead of taking the best bid
+SAMPLED_EPCO = "epco-sampled"  # The manager draws by the exponential mechanism, instead of taking the best bid.
 
 LAB_OFFLOAD_POLICIES = OFFLOAD_POLICIES | {SAMPLED_EPCO: OFFLOAD_POLICIES["epco"]}
 LAB_TRADE_POLICIES = TRADE_POLICIES | {"pessimal": f"{Pessimal.__module__}:{Pessimal.__name__}"}
@@ -29,7 +29,7 @@ class Trial:
     worlds: Sequence[World]
     policy: str
     epsilon: float
-    rounds: int  # of each world
+    rounds: int  # Each world is played for this many.
     seed: int
     psi: float = 0.5
     supplier_epsilon: float = 1.0
@@ -81,9 +81,9 @@ class Measures:
 
     at: Array
     curves: dict[str, Array]
-    privacy: dict[str, float]  # ε, by what it protects
+    privacy: dict[str, float]  # This gives the ε for each thing that is protected.
     extras: dict[str, float] = field(default_factory=dict)
-    ranks: Array | None = None  # the share of matches that were a task's best seller, its second best, and so on
+    ranks: Array | None = None  # These are the shares of matches with a task's best seller, its second best, and so on.
 
     def mean(self, curve: str) -> float:
         return float(self.curves[curve][-1] / self.at[-1])

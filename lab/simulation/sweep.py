@@ -72,7 +72,7 @@ def sweep(
             except (OSError, ValueError) as error:
                 raise HushmatchError(f"no Dask scheduler answers at {dask}: {error}") from None
             stack.enter_context(joblib.parallel_config(backend="dask"))
-        size = DASK_BATCH if dask else len(trials)  # that back end returns a batch only when all of it is done
+        size = DASK_BATCH if dask else len(trials)  # That back end returns a batch only when all of it is done.
         for start in range(0, len(trials), size):
             batch = trials[start : start + size]
             parallel = joblib.Parallel(n_jobs=jobs, return_as="list" if dask else "generator")

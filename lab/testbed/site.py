@@ -5,11 +5,11 @@ import contextlib
 import os
 import random
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
-from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier
+from hushmatch.agents import Agent, Buyer, Device, Manager, Platform, Seller, Supplier
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.file import check, load_config
 from hushmatch.agents.runtime.driver import Driver
@@ -21,6 +21,7 @@ from hushmatch.lab.testbed.machines import Machine
 from hushmatch.lab.testbed.wiretap import Wiretap
 
 A = TypeVar("A", bound=Facade[Any])
+U = TypeVar("U", bound=Agent)
 
 
 class MemorySite:
@@ -67,6 +68,18 @@ class MemorySite:
     async def buyer(self, name: str | None = None, **settings: Any) -> Buyer:
         await self.platform()
         return await self.start(Buyer(self.config("buyer", name, settings)))
+
+    @overload
+    async def agent(self, make: Callable[[Any], U], name: str | None = None, **settings: Any) -> U: ...
+
+    @overload
+    async def agent(self, *, name: str | None = None, **settings: Any) -> Agent: ...
+
+    async def agent(self, make: Callable[[Any], Agent] = Agent, name: str | None = None, **settings: Any) -> Agent:
+        """Start an agent of your own. `make` is its class, or a function from a config to the agent."""
+        if not callable(make):
+            raise TypeError('the agent\'s class comes first, as in agent(Monitor, "monitor") or agent(name="probe")')
+        return await self.start(make(self.config("agent", name, settings)))
 
     async def manager(self, **settings: Any) -> Manager:
         """Call this first to give the manager settings of your own."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-STEP_S = 1e-6  # even a busy loop lets time pass
+STEP_S = 1e-6  # Even a busy loop lets time pass.
 
 
 class _Clock(selectors.SelectSelector):

@@ -52,7 +52,7 @@ def _runs(folder: Path) -> list[tuple[MachineClass, tuple[float, float, float, f
     started: dict[tuple[str, str], int] = {}
     runs = []
     for time, _, job, index, machine, event, _, _, _, cpu, memory, *_ in _rows(folder / "task_events"):
-        if event == SCHEDULE and time != "0":  # a run that began before the trace has no known length
+        if event == SCHEDULE and time != "0":  # A run that began before the trace has no known length.
             started[job, index] = int(time)
         elif event in ENDINGS and (start := started.pop((job, index), 0)) and machine in machines and cpu and memory:
             cost = (machines[machine][1] + machines[machine][2]) * (int(time) - start)

@@ -11,7 +11,7 @@ from hushmatch.lab.worlds.world import Indexes, LoggedRows, MarketWorld, Offload
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.limits import MAX_FEATURES
 
-MAX_PAIRS = 20_000_000  # contexts times servers, or tasks times sellers
+MAX_PAIRS = 20_000_000  # This limits contexts times servers, or tasks times sellers.
 MAX_SERVERS = 256
 REWARDS = ("price", "reliability")
 
@@ -30,7 +30,7 @@ def _market(table: Table) -> MarketWorld:
         raise WorldError(f"{table.path}: a market log needs a quality column")
     (tasks, task_of), (sellers, seller_of) = _numbered(table.names("task")), _numbered(table.names("seller"))
     rows, means = group(table.path, task_of, seller_of, table.numbers("quality", 0, 1)[:, None])
-    preferences = [np.flatnonzero(logged).tolist() for logged in rows.counts.T]  # a pair with no rows cannot trade
+    preferences = [np.flatnonzero(logged).tolist() for logged in rows.counts.T]  # A pair with no rows cannot trade.
     return MarketWorld(table.path.name, tasks, sellers, means[:, :, 0], preferences, rows)
 
 
@@ -51,7 +51,7 @@ def _offloading(table: Table) -> OffloadWorld:
 
 def offload_log(path: Path, contexts: Array, servers: list[tuple[str, str]], values: Array) -> OffloadWorld:
     """A world from rows of a context, a (supplier, server) and two rewards."""
-    from scipy.spatial import KDTree  # half a second to import, which JSON worlds need not pay
+    from scipy.spatial import KDTree  # This takes half a second to import, which JSON worlds need not pay.
 
     numbers: dict[tuple[str, str], int] = {}
     server_of = np.array([numbers.setdefault(server, len(numbers)) for server in servers])

@@ -104,7 +104,7 @@ def _rows(path: Path, separator: str, header: list[str], reader: Iterator[list[s
             if not "".join(row).strip() or (row[0].startswith("#") and not "".join(row[1:]).strip()):
                 continue
             if row[0].strip().lower() == header[0] and [cell.strip().lower() for cell in row[:width]] == header:
-                continue  # files joined end to end repeat their header
+                continue  # Files joined end to end repeat their header.
             if len(row) > width and "".join(row[width:]).strip():
                 problem = f"{len(row)} fields under a header of {width}; quote any value that holds the separator"
                 raise WorldError(f"{path}, line {line}: {problem}")

@@ -23,8 +23,8 @@ class WorldError(HushmatchError, ValueError):
 class LoggedRows:
     """A log's outcomes, grouped so that one of any pair's rows can be drawn at once."""
 
-    values: Array  # a row for each outcome, with each pair's rows together
-    starts: Indexes  # by the pair's two numbers
+    values: Array  # There is a row for each outcome, and each pair's rows are together.
+    starts: Indexes  # This is indexed by the pair's two numbers.
     counts: Indexes
 
     def draw(self, first: Indexes, second: Indexes, rng: np.random.Generator) -> Array:
@@ -40,13 +40,13 @@ class OffloadWorld:
     name: str
     servers: list[str]
     suppliers: list[str]
-    places: Array  # by place and feature, in [0, 1]
-    density: Array  # by place; it sums to 1
-    means: Array  # by place, server, and price or reliability
+    places: Array  # These are by place and feature, and lie in [0, 1].
+    density: Array  # This is by place, and sums to 1.
+    means: Array  # These are by place, server, and price or reliability.
     spread: float = 0.0
     rows: LoggedRows | None = None
-    psi: float | None = None  # set when a log has only one of the two rewards
-    contexts: Array | None = None  # a log's places as it gives them, before any scaling to [0, 1]
+    psi: float | None = None  # This is set when a log has only one of the two rewards.
+    contexts: Array | None = None  # These are a log's places before any scaling to [0, 1].
     _limits: dict[tuple[float, float], float] = field(default_factory=dict, repr=False, compare=False)
 
     def describe(self) -> str:
@@ -97,8 +97,8 @@ class MarketWorld:
     name: str
     tasks: list[str]
     sellers: list[str]
-    quality: Array  # by task and seller
-    preferences: list[list[int]]  # by seller: the tasks that it accepts, best first
+    quality: Array  # This is by task and seller.
+    preferences: list[list[int]]  # Each seller lists the tasks that it accepts, best first.
     rows: LoggedRows | None = None
 
     def describe(self) -> str:

@@ -67,11 +67,11 @@ def test_epco_equation_8_ranks_by_mean_plus_uncertainty_plus_noise():
 
 def test_epco_lines_6_to_10_and_equation_9_turn_to_reliability_once_the_leader_is_sure():
     policy, quiet = offloader(), [0, 0, 0]
-    edge = 0.8 - 0.1 - 2 * policy.margin - 0.1  # the lowest mean price that is still a candidate
+    edge = 0.8 - 0.1 - 2 * policy.margin - 0.1  # This is the lowest mean price that is still a candidate.
     arms = [Arm(9, 0.8, 0.1, 0.1), Arm(9, edge + 0.01, 0.5, 0.1), Arm(9, edge - 0.01, 0.9, 0.1)]
     assert policy.choose(arms, quiet, quiet) == 1
-    assert policy.choose(arms, [0.03, 0, 0], quiet) == 2  # η widens the candidate set
-    assert policy.choose(arms, [0.05, 0, 0], quiet) == 0  # μ + η > γb
+    assert policy.choose(arms, [0.03, 0, 0], quiet) == 2  # η widens the candidate set.
+    assert policy.choose(arms, [0.05, 0, 0], quiet) == 0  # Now μ + η > γb.
 
 
 def test_epco_equation_10_is_the_bid_with_fresh_noise_each_time():

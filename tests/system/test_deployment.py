@@ -58,9 +58,10 @@ def test_strangers_are_kept_out_and_enrolling_and_revoking_work_on_a_running_sit
 async def test_no_role_reads_or_writes_beyond_its_own_topics_or_zone(processes):
     site = processes.site(scheme="mqtts")
     site.add_zone("east")
-    paths = [site.enroll(role, [f"a-{role}"])[0] for role in ("device", "supplier", "buyer", "seller")]
+    paths = [site.enroll(role, [f"a-{role}"])[0] for role in ("device", "supplier", "buyer", "seller", "agent")]
     paths += [
         *site.enroll("supplier", ["eastern"], zone="east"),
+        *site.enroll("agent", ["eastern-agent"], zone="east"),
         *map(site.path, ("manager", "platform", "operator")),
         site.path("manager", "east"),
     ]
@@ -92,6 +93,7 @@ async def test_no_role_reads_or_writes_beyond_its_own_topics_or_zone(processes):
     for reader, heard in zip(configs, await asyncio.gather(*map(try_everything, configs)), strict=True):
         me = reader.topics()
         assert all(payload.decode().startswith(topics[topic].broker.certificate) for topic, payload in heard)
+        assert {topic.split("/")[4] == "agent" for topic, _ in heard} == {me.role == "agent"}
         rounds = {"supplier": "_offloading", "buyer": "_trading", "seller": "_trading"}.get(me.role, me.name)
         assert {tuple(topic.split("/")[2:4]) for topic, _ in heard} == {(me.zone, me.name), (me.zone, rounds)}
 

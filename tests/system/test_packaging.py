@@ -44,7 +44,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, checkout, s
 def test_devices_suppliers_and_sellers_load_neither_numpy_nor_scipy():
     code = (
         "import sys, hushmatch.agents.operations.standalone, hushmatch.cli.main; from hushmatch.agents import Device, "
-        "Seller, Supplier; print(*sys.modules)"
+        "Agent, Seller, Supplier; print(*sys.modules)"
     )
     assert not {"numpy", "scipy", "cryptography", "amqtt"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()

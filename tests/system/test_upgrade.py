@@ -33,7 +33,7 @@ class Release:
             unavailable(f"this checkout does not hold commit {FIRST_RELEASE}")
         subprocess.run(["tar", "x", "-C", self.files], input=archive.stdout, check=True)
         (self.files / "__init__.py").touch()  # This keeps Python from taking any module from today's package.
-        self.environment = os.environ | {"PYTHONPATH": str(folder)}
+        self.environment = os.environ | {"PYTHONPATH": str(folder), "LD_PRELOAD": ""}  # It needs SQLite 3.35.
 
     def python(self, *arguments):
         done = subprocess.run([sys.executable, *map(str, arguments)], env=self.environment, capture_output=True)
@@ -216,3 +216,21 @@ async def test_the_programs_on_its_sdk_page_still_run(release, processes, monkey
             task.cancel()
         ends = await asyncio.gather(*running, return_exceptions=True)
     assert all(isinstance(end, asyncio.CancelledError) for end in ends)
+
+
+def test_an_agent_of_either_release_is_told_to_upgrade_by_a_coordinator_of_the_other(release, processes):
+    site = processes.site()
+    [old, new] = site.enroll("supplier", ["old", "new"], {"handlers": {"echo": ["cat"]}})
+
+    def first_release(config):
+        return processes.start(sys.executable, "-m", "hushmatch.cli", "run", config, env=release.environment)
+
+    manager, running = first_release(site.path("manager")), first_release(old)
+    wait_until(lambda: "supplier old joined" in manager.log.read_text())
+    assert "does not speak protocol 2; upgrade" in cli("run", new, ok=False).err
+    processes.kill(manager)
+    processes.hushmatch("run", site.path("manager"))
+    for start in (lambda: running, lambda: first_release(old)):
+        assert (process := start()).wait(30) == 1 and "does not speak protocol 1; upgrade" in process.log.read_text()
+    assert first_release(new).wait(30) == 1
+    assert "store format 2 is newer" in processes.started[-1].log.read_text()

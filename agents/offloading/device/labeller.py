@@ -11,7 +11,7 @@ from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.mechanisms.budget import Budget
 from hushmatch.mechanisms.labels import Channel, release_point
-from hushmatch.mechanisms.noise import Noise, to_milli
+from hushmatch.mechanisms.noise import Noise, cap_to_milli, to_milli
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.offloading.messages import LAPLACE_TABLE, NO_TABLE, Table, TableRequest
@@ -48,12 +48,11 @@ class HeldTable:
 
 
 def budget_of(config: DeviceConfig, store: Store | None) -> Budget:
-    def milli(epsilon: float) -> float:
-        return epsilon if math.isinf(epsilon) else to_milli(epsilon)
-
     cost = to_milli(config.epsilon) + to_milli(config.outcome_epsilon)
     spent = (store.load(SPENT) if store else None) or Spent()
-    return Budget(cost, milli(config.daily_budget), milli(config.lifetime_cap), config.context is not None, *spent)
+    return Budget(
+        cost, cap_to_milli(config.daily_budget), cap_to_milli(config.lifetime_cap), config.context is not None, *spent
+    )
 
 
 class Labeller:

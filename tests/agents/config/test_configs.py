@@ -10,7 +10,7 @@ from hushmatch.agents.operations.standalone import Standalone
 from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import Site
 
-ROLES = ["device", "supplier", "manager", "buyer", "seller", "platform"]
+ROLES = ["device", "supplier", "manager", "buyer", "seller", "platform", "agent"]
 
 
 @pytest.fixture
@@ -33,7 +33,9 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
     path.write_text(uncommented + keys)
     config = runner_of(Standalone(load_config(path)).agent).config
     assert config.role == role
-    assert set(tomllib.loads(uncommented)) == set(type(config).model_fields) - {"broker", "identity"}
+    assert set(tomllib.loads(uncommented)) == {
+        field.alias or name for name, field in type(config).model_fields.items()
+    } - {"broker", "identity"}
     for key, value in tomllib.loads(example).items():
         assert key == "role" or type(config).model_fields[key].default == value
 
@@ -65,6 +67,8 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
         ),
         ("supplier", "#[[servers]]", '[[servers]]\nname = "a/b"', "servers[1].name: a name has"),
         ("supplier", "", "", "handlers: a supplier needs"),
+        ("agent", "#class =", "Klass =", "Klass: unknown key; did you mean class?"),
+        ("agent", '#class = "hushmatch.agents:Agent"', 'class = "meters.py"', 'class: write it as "module:name"'),
         ("manager", 'policy = "default"', 'policy = "moc-mab"', "policy: moc-mab is a baseline"),
         ("manager", 'policy = "default"', 'policy = "best"', "policy: there is no policy 'best'"),
         (

@@ -228,7 +228,7 @@ async def test_live_agents_learn_places_and_remember_them_after_a_restart(site):
         return sum(isinstance(outcome, agents.Result) for outcome in outcomes) / count
 
     await successes(6000)
-    assert await successes(1000) > 0.77  # the limit at ε = 2 is 0.88
+    assert await successes(1000) > 0.77  # The limit at ε = 2 is 0.88.
     await site.crash("manager")
     await site.manager()
     assert await successes(500) > 0.75

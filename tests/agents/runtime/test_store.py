@@ -42,9 +42,10 @@ def run_sql(path, sql):
             "damaged",
         ),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"value 77", b"value 78")), "checksum"),
+        (lambda path: run_sql(path, "UPDATE state SET key = x'c0' WHERE rowid = 1"), "not of its type"),
         (lambda path: run_sql(path, "PRAGMA user_version = 99"), "newer"),
     ],
-    ids=["emptied", "overwritten", "cut short", "a page lost", "a value changed", "newer"],
+    ids=["emptied", "overwritten", "cut short", "a page lost", "a value changed", "a key changed", "newer"],
 )
 def test_a_damaged_or_newer_store_is_an_error_and_is_left_alone(path, damage, message):
     damage(path)

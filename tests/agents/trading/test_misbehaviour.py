@@ -69,7 +69,7 @@ async def test_trading_keeps_its_pace_with_three_sellers_in_ten_asleep(site, int
 
     buying = asyncio.create_task(buy())
     asleep.update(names[:6])
-    for _ in range(180):  # three change places every second
+    for _ in range(180):  # Three change places every second.
         await asyncio.sleep(rng.uniform(0, 2 / 3))
         waking = rng.choice(sorted(asleep))
         asleep.add(rng.choice([name for name in names if name not in asleep]))

@@ -6,6 +6,7 @@ import itertools
 import pytest
 from rig import (
     counters,
+    cut_off,
     replace_key,
     take,
     virtual,
@@ -123,3 +124,19 @@ async def test_the_log_says_why_nothing_is_bought(site, caplog):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(anext(buyer.buy("nosie")), 7)
     assert "max_spend of 'noise'" in caplog.text and "a seller of 'nosie'" in caplog.text
+
+
+@virtual
+async def test_a_delivery_is_not_missing_while_the_buyers_own_link_is_silent(site):
+    async def cutting(task):
+        cut_off(site, [] if counters(seller)["rounds"] > 1 else ["city"])
+        return b"late"
+
+    await site.platform(round_interval_s=1)
+    seller, buyer = await site.seller({"noise": cutting}), await site.buyer("city")
+    buying = asyncio.create_task(take(buyer.buy(Task("noise", deliver_within_s=5)), 1))
+    await asyncio.sleep(20)
+    cut_off(site, [])
+    await buying
+    await asyncio.sleep(15)
+    assert counters(buyer)["missing_deliveries"] == 0

@@ -3,14 +3,17 @@
 import pytest
 from rig import around, cli, cli_json
 
+from hushmatch.agents.custom.state import STATE, Drafts
 from hushmatch.agents.offloading.device import labeller, tasks
 from hushmatch.agents.offloading.supplier.jobs import Jobs
 from hushmatch.agents.runtime.driver import Driver
+from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import handover
 from hushmatch.agents.trading.seller.preferences import Preferring
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
+from hushmatch.protocol.asks.answerer import ANSWERS
 from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.chain import Chain
 
@@ -19,11 +22,11 @@ from hushmatch.protocol.rounds.chain import Chain
 def test_the_guarantees_hold_for_hundreds_of_seeds():
     report = cli_json("audit", "faults", "--seeds", 300)
     assert report["broken"] == {}
-    assert report["offloads"] > 5000 and report["deliveries"] > 5000
+    assert all(report[work] > 5000 for work in ("offloads", "deliveries", "asks"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["manager", "platform", "acme", "pi-1", "ann", "city"])
+@pytest.mark.parametrize("name", ["manager", "platform", "acme", "pi-1", "ann", "city", "meter", "tally"])
 def test_a_crash_at_every_step_between_storing_and_sending(name):
     steps = range(1, 61)
     outcomes = [run_seed(step % 4, crash=(name, step)) for step in steps]
@@ -110,6 +113,31 @@ def forget_the_budget(patch):
     patch.setattr(labeller, "budget_of", lambda config, store: budget_of(config, None))
 
 
+def forget_answers_on_restart(patch):
+    items = Store.items
+    patch.setattr(Store, "items", lambda self, shelf: [] if shelf is ANSWERS else items(self, shelf))
+
+
+def keep_what_a_failed_handler_changed(patch):
+    end = Drafts.end
+    patch.setattr(Drafts, "end", lambda self: (self.keep(), end(self)))
+
+
+def store_answers_lazily(patch):
+    put, lazy = Store.put, (ANSWERS, STATE)
+    patch.setattr(
+        Store,
+        "put",
+        lambda self, shelf, key, value, *rest: put(
+            self, shelf, key, value, *([Urgency.LAZY] if shelf in lazy else rest)
+        ),
+    )
+
+
+def forget_recent_releases(patch):
+    patch.setattr(Ledger, "releases", lambda self: iter(()))
+
+
 def fail_over_at_once(patch):
     patch.setattr(tasks, "limits", type("Hasty", (), vars(limits) | {"SILENT_POLLS": 0}))
 
@@ -127,6 +155,10 @@ def fail_over_at_once(patch):
         (drop_stored_deliveries_on_restart, ("never handed over",)),
         (forget_the_budget, ("ahead of its budget",)),
         (fail_over_at_once, ("no silence or crash",)),
+        (forget_answers_on_restart, ("changed the state twice",)),
+        (keep_what_a_failed_handler_changed, ("raised changed the state",)),
+        (store_answers_lazily, ("its change was lost",)),
+        (forget_recent_releases, ("past its budget",)),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -121,6 +121,11 @@ def test_1_scores():
     return privacy_audit.run_experiment("score", 0.1, seed=1).holds
 
 
+@both(too_little_noise)
+def test_1_values_that_users_agents_release():
+    return privacy_audit.run_experiment("value", 0.2, seed=1).holds
+
+
 # 2. A device's whole exchange says no more than its label.
 
 
@@ -442,7 +447,7 @@ async def test_7_planted_secrets_appear_nowhere(site):
         await site.seller({"noise": lambda task: DATUM, PREFERENCE: bytes}, "phone")
         pi, buyer = await site.device("pi", daily_budget=INF), await site.buyer("city")
         shown = await asyncio.gather(*(pi.offload("work", TASK, CONTEXT) for _ in range(300)))
-        with contextlib.suppress(agents.HandlerError):  # its text goes to the task's owner, and only there
+        with contextlib.suppress(agents.HandlerError):  # Its text goes to the task's owner, and only there.
             await pi.offload("fail", TASK, CONTEXT)
         for kind, context in (("work", (CONTEXT[0], 1 + CONTEXT[1])), ("nobody's", CONTEXT)):
             errors += await asyncio.gather(pi.offload(kind, TASK, context), return_exceptions=True)

@@ -1,0 +1,1 @@
+"""Users' own agents: `Agent`, its messages, handlers, timers, state and releases."""

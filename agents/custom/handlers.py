@@ -1,0 +1,90 @@
+"""`on` and `every`, and the table of handlers and timers that they give an agent."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from hushmatch.agents.custom.message import Message, message_class
+from hushmatch.agents.runtime import arguments
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+HANDLES, PERIOD = "_hushmatch_handles", "_hushmatch_period"
+
+
+def on(kind: type[Message]) -> Callable[[F], F]:
+    """Have a method handle one class of message. It is given the message and its sender, and may return a reply."""
+    message_class(kind, "the argument of @on")
+
+    def mark(method: F) -> F:
+        setattr(method, HANDLES, [*getattr(method, HANDLES, ()), kind])
+        return method
+
+    return mark
+
+
+def every(seconds: float, *, at_start: bool = False) -> Callable[[F], F]:
+    """Have a method called at this interval. The first call comes after one interval, or else `at_start`."""
+    period_s = arguments.number(seconds, "the interval of @every, in seconds,", 0.001, 1e9)
+
+    def mark(method: F) -> F:
+        setattr(method, PERIOD, (period_s, bool(at_start)))
+        return method
+
+    return mark
+
+
+class Handler(NamedTuple):
+    kind: type[Message]
+    call: Callable[[Any, str], Any]
+
+
+class Timer(NamedTuple):
+    name: str
+    call: Callable[[], Any]
+    period_s: float
+    at_start: bool
+
+
+def handlers_of(agent: object) -> dict[str, Handler]:
+    """By the name of the message's class. A subclass's handler replaces that of its base."""
+    handlers: dict[str, Handler] = {}
+    for owner in reversed(type(agent).__mro__):
+        own: dict[str, str] = {}
+        for name, member in vars(owner).items():
+            for kind in _mark(member, HANDLES) or ():
+                if (other := own.setdefault(kind.__name__, name)) != name:
+                    raise TypeError(f"{owner.__name__}.{other} and {name} both handle a message named {kind.__name__}")
+                handlers[kind.__name__] = Handler(kind, _with_sender(getattr(agent, name), f"{owner.__name__}.{name}"))
+    return handlers
+
+
+def timers_of(agent: object) -> list[Timer]:
+    timers: dict[str, Timer] = {}
+    for owner in reversed(type(agent).__mro__):
+        for name, member in vars(owner).items():
+            if period := _mark(member, PERIOD):
+                if not _takes(method := getattr(agent, name), 0):
+                    raise TypeError(f"{owner.__name__}.{name} is a timer, so it must take only self")
+                timers[name] = Timer(name, method, *period)
+    return list(timers.values())
+
+
+def _mark(member: object, name: str) -> Any:
+    return inspect.getattr_static(getattr(member, "__func__", member), name, None)
+
+
+def _with_sender(method: Callable[..., Any], name: str) -> Callable[[Any, str], Any]:
+    if _takes(method, 2):
+        return method
+    if _takes(method, 1):
+        return lambda message, sender: method(message)
+    raise TypeError(f"{name} is a handler, so it must take self, the message and the sender's name")
+
+
+def _takes(method: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(method).bind(*[None] * count)
+    except TypeError:
+        return False
+    return not (inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method))

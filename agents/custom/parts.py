@@ -1,0 +1,80 @@
+"""The parts of a user's own agent, and what calls each."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+from hushmatch.agents.custom.config import CustomConfig
+from hushmatch.agents.custom.dispatcher import Dispatcher
+from hushmatch.agents.custom.handlers import Handler, Timer
+from hushmatch.agents.custom.releases import Releases
+from hushmatch.agents.custom.state import Drafts, State
+from hushmatch.agents.runtime.revocation_file import RevocationFile
+from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.protocol.asks.answerer import ANSWERS, PROGRESS, Answerer
+from hushmatch.protocol.asks.asker import RUNS, Asker
+from hushmatch.protocol.asks.gossip import Gossip
+from hushmatch.protocol.asks.messages import (
+    Answers,
+    Introduction,
+    Lookup,
+    Outstanding,
+    Questions,
+    Reminder,
+    RevocationList,
+)
+from hushmatch.protocol.asks.questions import Answer
+from hushmatch.protocol.messages import Chunk, Fetch
+
+
+class CustomParts:
+    def __init__(
+        self, config: CustomConfig, handlers: Mapping[str, Handler], timers: Sequence[Timer], services: Services
+    ) -> None:
+        out, store, codec, life, turns = services.out, services.store, services.codec, services.life, services.turns
+
+        def store_now(change: Callable[[], None]) -> None:
+            turns.check_caller()
+            change()
+            turns.commit_or_fail()
+
+        def abort(cause: BaseException) -> bool:
+            callers = [cast(asyncio.Future[Answer], question.caller) for question in asker.open_questions()]
+            for caller in callers:
+                if not caller.done():
+                    caller.set_exception(cause)
+            return bool(callers)
+
+        self.state = State(store, store_now)
+        self.drafts = Drafts(self.state)
+        self.releases = Releases(config, services.ledger, store, services.noise)
+        self.asker = asker = Asker(codec, dict(store.items(RUNS)), out, services.host.token)
+        answerer = Answerer(codec, store.items(PROGRESS), store.items(ANSWERS), out, turns.now)
+        dispatcher = Dispatcher(handlers, timers, answerer, self.drafts, life, turns, out)
+        gossip = Gossip(codec, out)
+        revocations = RevocationFile(config.revocations, codec, out, gossip.check_own_key, may_be_absent=True)
+        revocations.tick(turns.now)
+        self.wiring = Wiring(
+            handlers=[
+                *((kind, gossip.on_message) for kind in (Lookup, Introduction, Questions, Answers)),
+                (RevocationList, gossip.on_revocation_list),
+                (Introduction, asker.on_introduction),
+                (Answers, asker.on_answers),
+                (Outstanding, asker.on_outstanding),
+                (Fetch, asker.on_fetch),
+                (Chunk, asker.on_chunk),
+                (Lookup, answerer.on_lookup),
+                (Questions, answerer.on_questions),
+                (Reminder, answerer.on_reminder),
+                (Fetch, answerer.on_fetch),
+                (Chunk, answerer.on_chunk),
+            ],
+            from_revoked=[gossip.tell],
+            connected=[dispatcher.connected],
+            tick=[revocations.tick, asker.tick, answerer.tick, dispatcher.tick],
+            step=[asker.step, answerer.step, dispatcher.step],
+            stalled=[asker.expire],
+            leave=[asker.leave],
+            busy=[dispatcher.busy, lambda now: bool(asker.waiting)],
+            abort=[abort],
+        )

@@ -1,0 +1,273 @@
+"""The answerer's rows of the table: it queues each question once, and stores its answer before sending it."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hushmatch.protocol import limits, transfer
+from hushmatch.protocol.asks import messages
+from hushmatch.protocol.asks.messages import Answers, Introduction, Lookup, Outcome, Outstanding, Questions, Reminder
+from hushmatch.protocol.asks.table import ASK
+from hushmatch.protocol.batching import batches
+from hushmatch.protocol.envelope import Codec, Envelope, Peer
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.messages import Chunk, Fetch
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.state_machine import StateMachine
+
+TICK_S = 0.25
+SWEEP_S = 600.0
+MAX_KEPT_BYTES = 2 * limits.MAX_PAYLOAD_BYTES  # This bounds one asker's questions and answers.
+MAX_QUEUED_BYTES = 4 * limits.MAX_PAYLOAD_BYTES  # This bounds all askers' questions that wait for their turn.
+OVERHEAD_BYTES = 512  # Each question counts for this much more than its data.
+
+
+class Progress(NamedTuple):
+    """An asker's latest run. Every question of an earlier run, or below the floor, is over."""
+
+    run: int
+    floor: int
+
+
+class StoredAnswer(NamedTuple):
+    id: int
+    outcome: Outcome
+    type: str
+    data: bytes
+
+
+class BatchId(NamedTuple):
+    asker: str
+    first_id: int
+
+
+PROGRESS = Shelf("askers", str, Progress)
+ANSWERS = Shelf("answers", BatchId, list[StoredAnswer])
+"""An answer is also the mark that its question has been handled. One turn's answers to one asker share a row."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Account:
+    """One asker's questions that are not over. `rows` holds the highest id in each of its stored rows."""
+
+    name: str
+    progress: Progress
+    heard_at: float
+    peer: Peer | None = None
+    kept: dict[int, "Received"] = field(default_factory=dict)
+    kept_bytes: int = 0
+    rows: dict[int, int] = field(default_factory=dict)
+    open_row: list[StoredAnswer] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Received:
+    id: int
+    account: Account
+    type: str = ""
+    data: bytes = b""
+    size: int = 0
+    deadline_at: float = 0.0
+    state: str = "unseen"
+    answer: StoredAnswer | None = None
+
+
+class Answerer:
+    def __init__(
+        self,
+        codec: Codec,
+        progress: Iterable[tuple[str, Progress]],
+        answers: Iterable[tuple[BatchId, list[StoredAnswer]]],
+        out: Output,
+        now: float,
+    ) -> None:
+        self.queue: deque[Received] = deque()
+        self._codec, self._out = codec, out
+        self._accounts = {name: Account(name, stored, now) for name, stored in progress}
+        self._queued_bytes, self._swept_at = 0, now
+        self._downloads = transfer.Downloads[Peer](out.send)
+        self._fetching: dict[Received, Peer] = {}
+        self._to_send: dict[Account, dict[int, StoredAnswer]] = {}
+        for (name, first_id), row in answers:
+            account = self._accounts[name]
+            account.rows[first_id] = max(answer.id for answer in row)
+            for answer in row:
+                account.kept[answer.id] = Received(
+                    answer.id, account, size=len(answer.data), state="answered", answer=answer
+                )
+                account.kept_bytes += len(answer.data)
+        actions: dict[str, Callable[..., None]] = {
+            "queue it": self._queue,
+            "fetch it": self._fetch,
+            "stop fetching": self._stop_fetching,
+            "store the answer": self._store_the_answer,
+            "send the answer": self._send_the_answer,
+            "forget it": self._forget,
+        }
+        self._machine = StateMachine(ASK, "answerer", actions)
+
+    # The handlers' side
+
+    def next_question(self, now: float) -> Received | None:
+        """The next one to handle. One whose asker has stopped waiting, or has been revoked, never starts."""
+        while self.queue:
+            question = self.queue.popleft()
+            self._queued_bytes -= OVERHEAD_BYTES + len(question.data)
+            if question.state != "queued":
+                continue
+            if question.deadline_at <= now or ((peer := question.account.peer) and self._codec.is_revoked(peer)):
+                self._machine.fire(question, "it is over", question, now)
+            else:
+                self._machine.fire(question, "its turn comes")
+                return question
+        return None
+
+    def answer(self, question: Received, outcome: Outcome, type: str, data: bytes, now: float) -> None:
+        """The caller adds the handler's changes to the same commit."""
+        question.answer, question.data = StoredAnswer(question.id, outcome, type, data), b""
+        self._machine.fire(question, "its handler ends", question, now)
+
+    # The asker's side
+
+    def on_lookup(self, envelope: Envelope, lookup: Lookup) -> None:
+        account, revocations = self._accounts.get(envelope.sender.name), self._codec.revocations.version
+        run = account.progress.run if account else 0
+        self._out.send(envelope.sender, Introduction(revocations=revocations, nonce=lookup.nonce, run=run))
+
+    def on_questions(self, envelope: Envelope, questions: Questions) -> None:
+        account, now, fire = self._advance(envelope, questions), envelope.received_at, self._machine.fire
+        for id, type, deadline_ms, size, data in questions.rows():
+            if known := account.kept.get(id):
+                self._asked_after(known, now)
+            elif id >= account.progress.floor and self._has_room(account, id):
+                event = "it comes whole" if transfer.is_whole(size, data) else "it is announced"
+                deadline_at = now + min(deadline_ms / 1000, limits.MAX_DEADLINE_S)
+                question = account.kept[id] = Received(id, account, type, data, size, deadline_at)
+                account.kept_bytes += size
+                fire(question, event, question, now)
+
+    def on_reminder(self, envelope: Envelope, reminder: Reminder) -> None:
+        account, unknown = self._advance(envelope, reminder), []
+        for id in reminder.ids:
+            if known := account.kept.get(id):
+                self._asked_after(known, envelope.received_at)
+            elif id >= account.progress.floor:
+                unknown.append(id)
+        if reminder.ids:
+            missing = [id for id in unknown if self._has_room(account, id)]
+            self._out.send(envelope.sender, Outstanding(run=reminder.run, missing=missing, busy=missing != unknown))
+
+    def on_fetch(self, envelope: Envelope, fetch: Fetch) -> None:
+        question = self._kept(envelope, fetch.id // 2)
+        if question and question.answer and fetch.id == messages.answer_transfer(question.id):
+            self._out.send_chunks(envelope.sender, fetch, question.answer.data)
+
+    def on_chunk(self, envelope: Envelope, chunk: Chunk) -> None:
+        question, now = self._kept(envelope, chunk.id // 2), envelope.received_at
+        if question and (data := self._downloads.receive(envelope.sender, chunk, now)) is not None:
+            del self._fetching[question]
+            question.data = data
+            self._machine.fire(question, "it comes whole", question, now)
+
+    # Time
+
+    def step(self, now: float) -> None:
+        to_send, self._to_send = self._to_send, {}
+        for account, answers in to_send.items():
+            account.open_row = []
+            if not (answers and account.peer) or self._codec.is_revoked(account.peer):
+                continue
+            for ids, sizes, data, size in batches({id: answer.data for id, answer in answers.items()}):
+                message = Answers(
+                    revocations=self._codec.revocations.version,
+                    run=account.progress.run,
+                    ids=ids,
+                    outcomes=[answers[id].outcome for id in ids],
+                    types=[answers[id].type for id in ids],
+                    sizes=sizes,
+                    data=data,
+                )
+                self._out.send(account.peer, message, size)
+
+    def tick(self, now: float) -> None:
+        self._downloads.retry(now)
+        for question in [question for question in self._fetching if question.deadline_at <= now]:
+            self._machine.fire(question, "it is over", question, now)
+        if self._fetching:
+            self._out.wake_at(now + TICK_S)
+        if now - self._swept_at >= SWEEP_S:
+            self._swept_at = now
+            for account in self._accounts.values():
+                if account.kept and now - account.heard_at > limits.MAX_DEADLINE_S:  # Nobody can be waiting any more.
+                    self._raise_floor(account, Progress(account.progress.run, max(account.kept) + 1), now)
+
+    def _kept(self, envelope: Envelope, id: int) -> Received | None:
+        account = self._accounts.get(envelope.sender.name)
+        return account.kept.get(id) if account else None
+
+    def _has_room(self, account: Account, id: int) -> bool:
+        """An asker's oldest question is not refused for what it holds here, since only its end frees that."""
+        own_room = len(account.kept) < limits.MAX_KEPT_QUESTIONS and account.kept_bytes < MAX_KEPT_BYTES
+        return (own_room or id == account.progress.floor) and self._queued_bytes < MAX_QUEUED_BYTES
+
+    def _asked_after(self, question: Received, now: float) -> None:
+        if question.state == "answered":
+            self._machine.fire(question, "it is asked after", question, now)
+
+    def _advance(self, envelope: Envelope, message: Questions | Reminder) -> Account:
+        name, now = envelope.sender.name, envelope.received_at
+        account = self._accounts.get(name) or self._accounts.setdefault(name, Account(name, Progress(-1, 0), now))
+        if message.run < account.progress.run:
+            raise Violation("replayed", f"an envelope is from an earlier run of {name}")
+        account.peer, account.heard_at = envelope.sender, now
+        if (progress := Progress(message.run, message.floor)) > account.progress:
+            self._raise_floor(account, progress, now)
+        return account
+
+    def _raise_floor(self, account: Account, progress: Progress, now: float) -> None:
+        """These writes are lazy. They reach the disk together, and no later than the next answer or change of state."""
+        new_run, account.progress, writes = progress.run > account.progress.run, progress, self._out.writes
+        writes.put(PROGRESS, account.name, progress, Urgency.LAZY)
+        for question in [question for id, question in account.kept.items() if new_run or id < progress.floor]:
+            self._machine.fire(question, "it is over", question, now)
+        for first_id in [first_id for first_id, last in account.rows.items() if new_run or last < progress.floor]:
+            del account.rows[first_id]
+            writes.delete(ANSWERS, BatchId(account.name, first_id), Urgency.LAZY)
+        account.open_row = []
+        if new_run:
+            self._to_send.pop(account, None)
+
+    # Actions
+
+    def _queue(self, question: Received, now: float) -> None:
+        self.queue.append(question)
+        self._queued_bytes += OVERHEAD_BYTES + len(question.data)
+
+    def _fetch(self, question: Received, now: float) -> None:
+        assert question.account.peer
+        self._fetching[question] = question.account.peer
+        self._downloads.start(question.account.peer, messages.question_transfer(question.id), question.size, now)
+        self._out.wake_at(now + TICK_S)
+
+    def _stop_fetching(self, question: Received, now: float) -> None:
+        self._downloads.cancel(self._fetching.pop(question), messages.question_transfer(question.id), now)
+
+    def _store_the_answer(self, question: Received, now: float) -> None:
+        account, answer = question.account, question.answer
+        assert answer
+        account.kept_bytes += len(answer.data) - question.size
+        question.size = len(answer.data)
+        account.open_row.append(answer)
+        first_id = account.open_row[0].id
+        account.rows[first_id] = max(answer.id, account.rows.get(first_id, 0))
+        self._out.writes.put(ANSWERS, BatchId(account.name, first_id), account.open_row)
+
+    def _send_the_answer(self, question: Received, now: float) -> None:
+        assert question.answer
+        self._to_send.setdefault(question.account, {})[question.id] = question.answer
+
+    def _forget(self, question: Received, now: float) -> None:
+        del question.account.kept[question.id]
+        question.account.kept_bytes -= question.size

@@ -1,0 +1,90 @@
+"""The tables that draw the specification are the ones that run, down to their last row."""
+
+import asyncio
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from rig import driver, echo, on_receiving, on_sending, virtual
+
+from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, on
+from hushmatch.conformance.specification import STEP_TABLES
+from hushmatch.lab.audits.faults import run_seed
+from hushmatch.protocol import messages
+from hushmatch.protocol.errors import LocalProtocolError
+from hushmatch.protocol.limits import CHUNK_BYTES
+from hushmatch.protocol.state_machine import StateMachine, Step
+
+DOOR = [Step("door", "shut", "push", ["creak", "swing"], "open"), Step("other", "shut", "pull", ["ring"], "open")]
+
+
+def test_a_step_takes_its_actions_in_order_and_no_other_step_is_allowed():
+    taken, door = [], SimpleNamespace(state="shut")
+    actions = {name: lambda how, name=name: taken.append((name, how, door.state)) for name in ("swing", "creak")}
+    machine = StateMachine(DOOR, "door", actions)
+    with pytest.raises(LocalProtocolError, match="'pull' is not allowed while shut"):
+        machine.fire(door, "pull")
+    machine.fire(door, "push", "gently")
+    assert taken == [("creak", "gently", "open"), ("swing", "gently", "open")]
+    with pytest.raises(LocalProtocolError, match="swing"):
+        StateMachine(DOOR, "door", {"creak": print})
+
+
+class Load(Message):
+    data: bytes = b""
+    reply_bytes: int = 0
+    work_s: float = 0
+
+
+class Porter(Agent):
+    @on(Load)
+    async def carry(self, load):
+        await asyncio.sleep(load.work_s)
+        return Load(data=bytes(load.reply_bytes))
+
+
+@virtual
+async def asks_that_are_given_up(site):
+    porter, asker = await site.agent(Porter, "porter"), await site.agent()
+    for agent in (porter, asker):
+        on_sending(agent, messages.Chunk, lambda chunk: None)
+    for load in (Load(data=bytes(2 * CHUNK_BYTES)), Load(reply_bytes=2 * CHUNK_BYTES)):
+        with pytest.raises(DeadlineExceeded):
+            await asker.send("porter", load, deadline_s=2)
+    sends = asyncio.gather(*(asker.send(to, Load(work_s=3)) for to in ("porter", "porter", "nobody")))
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(sends, 1)
+    await asyncio.sleep(5)
+
+
+@virtual
+async def a_voter_that_speaks_after_the_deadline(site, leaves):
+    manager, supplier = await site.manager(), await site.supplier({"echo": echo}, "acme")
+    await site.stop((await site.start(Device(site.config("device", "early")))).name)
+    held = []
+    on_receiving(supplier, messages.Proposal, lambda handle, *proposal: held.append(partial(handle, *proposal)))
+    offload = asyncio.create_task((await site.device()).offload("echo", b"", deadline_s=3))
+    await asyncio.sleep(0.9)
+    site.broker.fate = lambda sender, receiver, *_: [] if sender.name == receiver.name == "manager" else [0.001]
+    await asyncio.sleep(1)
+    assert driver(manager).parts.coordination.rounds.state == "overdue"
+    if leaves:
+        await site.stop("acme")
+    else:
+        held[0]()
+    await asyncio.gather(offload, return_exceptions=True)
+
+
+def test_every_row_of_every_table_runs(monkeypatch):
+    ran, fire = [], StateMachine.fire
+
+    def recording(self, subject, event, *details):
+        ran.append(self.steps[subject.state, event][:3])
+        fire(self, subject, event, *details)
+
+    monkeypatch.setattr(StateMachine, "fire", recording)
+    assert [run_seed(seed).broken for seed in range(12)] == [None] * 12
+    asks_that_are_given_up()
+    for leaves in (True, False):
+        a_voter_that_speaks_after_the_deadline(leaves)
+    assert {step[:3] for table in STEP_TABLES.values() for step in table} - set(ran) == set()
