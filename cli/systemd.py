@@ -20,6 +20,7 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}
+WorkingDirectory=-{folder}
 User={user}
 Restart=always
 RestartSec=2
@@ -56,7 +57,10 @@ DROP_ROOT = "CAP_SETUID CAP_SETGID CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER"
 
 
 def unit(paths: Sequence[Path]) -> str:
-    """It runs as the owner of the first file, and may write only where its agents keep their stores."""
+    """It runs as the owner of the first file, and may write only where its agents keep their stores.
+
+    It starts in the current folder, so that it finds the same modules as `hushmatch run` would here.
+    """
     paths = [path.resolve() for path in paths]
     if paths[0].is_dir():
         name, arguments, writable, senses = "broker", ["broker", str(paths[0])], [Site(paths[0]).folder], False
@@ -67,7 +71,9 @@ def unit(paths: Sequence[Path]) -> str:
         senses = any(config.role in ("device", "seller", "agent") for config in configs)
     owner = paths[0].stat().st_uid
     in_tmp = any(
-        path.is_relative_to(tmp) for path in (*paths, *writable, Path(sys.executable)) for tmp in ("/tmp", "/var/tmp")
+        path.is_relative_to(tmp)
+        for path in (*paths, *writable, Path(sys.executable), Path.cwd())
+        for tmp in ("/tmp", "/var/tmp")
     )
     return UNIT.format(
         name=f"hushmatch-{name}",
@@ -75,6 +81,7 @@ def unit(paths: Sequence[Path]) -> str:
         command=" ".join(
             _quoted(word).replace("$", "$$") for word in (sys.executable, "-m", "hushmatch.cli", *arguments)
         ),
+        folder=_printable(f"{Path.cwd()}/").replace("%", "%%"),
         user=next((account.pw_name for account in pwd.getpwall() if account.pw_uid == owner), owner),
         writable=" ".join(_quoted(str(folder)) for folder in dict.fromkeys(writable)),
         private_tmp="no\nReadWritePaths=/tmp" if in_tmp else "yes",
@@ -88,7 +95,11 @@ def _written(config: AgentConfig) -> list[Path]:
     return [(file if file.is_dir() else file.parent).resolve() for file in files if file]
 
 
-def _quoted(word: str) -> str:
+def _printable(word: str) -> str:
     if not word.isprintable():
         raise ConfigError(f"a unit cannot name {word!r}; move it to a path with no control characters")
-    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+    return word
+
+
+def _quoted(word: str) -> str:
+    return '"' + _printable(word).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

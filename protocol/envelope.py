@@ -45,7 +45,7 @@ class Envelope:
     received_at: float = 0.0
 
 
-class Parts(NamedTuple):
+class SplitEnvelope(NamedTuple):
     """An envelope taken apart, before anything in it has been proved."""
 
     version: int
@@ -116,7 +116,7 @@ class Codec:
         parts = split(raw)
         return self.authenticate(self.peer(parts.credential), parts, raw)
 
-    def authenticate(self, sender: Peer, parts: Parts, raw: bytes, now: float = 0.0) -> Envelope:
+    def authenticate(self, sender: Peer, parts: SplitEnvelope, raw: bytes, now: float = 0.0) -> Envelope:
         """The costly half of `open`. Nothing is decoded until its author is proved."""
         version, _, nonce, payload = parts
         if nonce:
@@ -145,7 +145,7 @@ class Codec:
         raise Violation("malformed", f"{sender.name} sent an unknown message")
 
 
-def split(raw: bytes) -> Parts:
+def split(raw: bytes) -> SplitEnvelope:
     """Take an envelope apart. This is cheap, and proves nothing."""
     if len(raw) > limits.MAX_MESSAGE_BYTES:
         raise Violation("oversized")
@@ -154,7 +154,7 @@ def split(raw: bytes) -> Parts:
     match unpack(raw, max_items=4):
         case [limits.VERSION | limits.GREETING_VERSION as version, bytes(credential), bytes(nonce), bytes(payload)]:
             if len(credential) <= MAX_CREDENTIAL_BYTES and len(nonce) in (0, NONCE_BYTES):
-                return Parts(version, credential, nonce, payload)
+                return SplitEnvelope(version, credential, nonce, payload)
         case [int(version), *_] if version not in (limits.VERSION, limits.GREETING_VERSION):
             raise Violation("version", f"an envelope of version {version}")
     raise Violation("malformed", "not an envelope")

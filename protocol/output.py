@@ -3,13 +3,16 @@
 import logging
 import math
 from collections import Counter
+from itertools import islice
 from typing import NamedTuple
 
 from hushmatch.protocol import limits, transfer
 from hushmatch.protocol.envelope import Peer
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Fetch, Message
+from hushmatch.protocol.messages import Chunk, Fetch, Message
 from hushmatch.protocol.records import Writes
+
+MAX_CHUNKS_PER_TURN = 8 * transfer.WINDOW_CHUNKS
 
 
 class LogLine(NamedTuple):
@@ -38,7 +41,9 @@ class Output:
         self.sealed.setdefault(peer, []).append((message, payload_bytes))
 
     def send_chunks(self, peer: Peer, fetch: Fetch, data: bytes) -> None:
-        for chunk in transfer.chunks(fetch, data):
+        """A peer gets a bounded number in one turn, however often it asks."""
+        queued = sum(type(message) is Chunk for message, _ in self.sealed.get(peer, ()))
+        for chunk in islice(transfer.chunks(fetch, data), max(0, MAX_CHUNKS_PER_TURN - queued)):
             self.send(peer, chunk, limits.ENVELOPE_BYTES)
 
     def send_signed(self, recipient: str, envelope: bytes) -> None:

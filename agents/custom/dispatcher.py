@@ -7,14 +7,14 @@ from typing import Any
 
 from hushmatch.agents.custom.handlers import Handler, Timer
 from hushmatch.agents.custom.message import decode, encode
-from hushmatch.agents.custom.state import Drafts
+from hushmatch.agents.custom.state import StoredValues
 from hushmatch.agents.errors import HandlerError, InvalidMessage
 from hushmatch.agents.runtime.failures import for_caller, trace
 from hushmatch.agents.runtime.life import Life
 from hushmatch.agents.runtime.turns import Turns
 from hushmatch.agents.runtime.workers import contained
 from hushmatch.protocol.asks.answerer import Answerer, Received
-from hushmatch.protocol.asks.messages import Outcome
+from hushmatch.protocol.asks.messages import Ending
 from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.output import Output
 
@@ -28,12 +28,12 @@ class Dispatcher:
         handlers: Mapping[str, Handler],
         timers: Sequence[Timer],
         answerer: Answerer,
-        drafts: Drafts,
+        stored: StoredValues,
         life: Life,
         turns: Turns,
         out: Output,
     ) -> None:
-        self._handlers, self._timers, self._answerer, self._drafts = handlers, timers, answerer, drafts
+        self._handlers, self._timers, self._answerer, self._stored = handlers, timers, answerer, stored
         self._life, self._turns, self._out, self._time = life, turns, out, turns.loop.time
         self._due_at: dict[Timer, float] = {}
         self._running_timer: tuple[Timer, float] | None = None
@@ -78,7 +78,7 @@ class Dispatcher:
                 outcome, type, data = await self._handle(question)
                 self._answerer.answer(question, outcome, type, data, now := self._time())
                 self._turns.soon()
-                if now >= pause_at:
+                if now >= pause_at and self._may_start():
                     await asyncio.sleep(0)
                     pause_at = self._time() + PAUSE_EVERY_S
         finally:
@@ -86,10 +86,12 @@ class Dispatcher:
             self._turns.soon()
 
     def _may_start(self) -> bool:
-        return self._life.running and not self._life.leaving and not self._turns.storage_problem
+        """A cancellation that users' code left on the worker would hit the next handler, so a new worker takes over."""
+        tainted = self._worker and self._worker.cancelling()
+        return self._life.running and not (self._life.leaving or self._turns.storage_problem or tainted)
 
-    async def _handle(self, question: Received) -> tuple[Outcome, str, bytes]:
-        """Nothing is awaited between keeping the draft and the caller's storing of the answer."""
+    async def _handle(self, question: Received) -> tuple[Ending, str, bytes]:
+        """Nothing is awaited between keeping the changes and the caller's storing of the answer."""
         sender = question.account.name
         if not (handler := self._handlers.get(question.type)):
             self._out.counters["messages_unhandled"] += 1
@@ -99,18 +101,20 @@ class Dispatcher:
         except InvalidMessage as error:
             self._out.counters["messages_invalid"] += 1
             return "invalid", "", str(error)[:500].encode(errors="replace")
-        self._drafts.begin()
+        self._stored.begin()
         try:
             async with asyncio.timeout_at(question.deadline_at) as limit:
                 reply = await contained(_call(handler.call, message, sender))
             type, data = ("", b"") if reply is None else encode(reply, "a handler's reply")
-            self._drafts.keep()
-        except Exception as error:
-            what = "was cancelled at the sender's deadline" if limit.expired() else "failed"
-            self._failed(f"handler for {question.type}", what, error)
+            self._stored.keep()
+        except (Exception, asyncio.CancelledError) as error:
+            if limit.expired():  # The cancellation's traceback shows where the handler was waiting.
+                self._failed(f"handler for {question.type}", "passed its sender's deadline", error.__cause__ or error)
+            else:
+                self._failed(f"handler for {question.type}", "failed", error)
             return "failed", "", for_caller(error).encode()
         finally:
-            self._drafts.end()
+            self._stored.end()
         self._out.counters["messages_handled"] += 1
         return "handled", type, data
 
@@ -118,21 +122,23 @@ class Dispatcher:
         self._running_timer = timer, self._time()
         self._out.wake_at(self._time() + SLOW_TIMER_S)
         self._turns.soon()
-        self._drafts.begin()
+        self._stored.begin()
         try:
             await contained(_call(timer.call))
-            self._drafts.keep()
-        except Exception as error:
+            self._stored.keep()
+        except (Exception, asyncio.CancelledError) as error:
             self._failed(f"timer {timer.name}", "failed", error)
         finally:
-            self._drafts.end()
+            self._stored.end()
             self._running_timer = None
         # The next call keeps to the rhythm, and calls that were missed meanwhile are skipped.
         missed = max(0.0, self._time() - self._due_at[timer]) // timer.period_s
         self._due_at[timer] += (missed + 1) * timer.period_s
         self._turns.soon()
 
-    def _failed(self, name: str, what: str, error: Exception) -> None:
+    def _failed(self, name: str, what: str, error: BaseException) -> None:
+        if not self._life.running:
+            raise asyncio.CancelledError
         self._out.counters["handler_errors"] += 1
         # Our own errors hold no raw value, unless they pass on the text of another handler's.
         with_text = isinstance(error, HushmatchError) and not isinstance(error, HandlerError | InvalidMessage)

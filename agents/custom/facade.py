@@ -1,5 +1,6 @@
 """`Agent`, which users subclass."""
 
+import inspect
 import re
 from collections.abc import MutableMapping
 from functools import lru_cache, partial
@@ -8,7 +9,7 @@ from typing import Any, cast
 from hushmatch.agents import errors
 from hushmatch.agents.config.file import NAME_RULE, ConfigSource, load_config
 from hushmatch.agents.custom.config import CustomConfig
-from hushmatch.agents.custom.handlers import handlers_of, timers_of
+from hushmatch.agents.custom.handlers import handlers_of, is_marked, timers_of
 from hushmatch.agents.custom.message import M, Message, decode, encode, message_class
 from hushmatch.agents.custom.parts import CustomParts
 from hushmatch.agents.runtime import arguments
@@ -24,10 +25,18 @@ from hushmatch.protocol.values import NAME_PATTERN, Secret
 
 DEADLINE_S = 30.0
 MAX_IN_FLIGHT = 100_000
+FIRST_VALUES = "give a key its first value in a handler, with state.get or state.setdefault"
 
 
 class Agent(Facade[CustomParts]):
     """An agent of your own. Mark its methods with `on` and `every`, or use it as it is to ask others."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.getattr_static(cls, "state") is not vars(Agent)["state"]:
+            raise TypeError(f"{cls.__name__}.state would hide the durable state; {FIRST_VALUES}")
+        if hidden := [name for name, member in vars(cls).items() if is_marked(member) and hasattr(Agent, name)]:
+            raise TypeError(f"{cls.__name__}.{hidden[0]} would hide Agent.{hidden[0]}; give the method another name")
 
     def __init__(self, config: ConfigSource, *, host: Host | None = None) -> None:
         checked = cast(CustomConfig, load_config(config, "agent"))
@@ -35,8 +44,14 @@ class Agent(Facade[CustomParts]):
 
     @property
     def state(self) -> MutableMapping[str, Any]:
-        """A durable dict. A handler's changes are stored with its reply when it returns, and discarded if it raises."""
-        return runner_of(self).started().parts.state
+        """A durable mapping. A handler's changes are stored with its reply, or discarded if it raises."""
+        if not (driver := runner_of(self).driver):
+            raise errors.Stopped(f"{self.name} has not been started, so its state is not open; {FIRST_VALUES}")
+        return driver.parts.state
+
+    @state.setter
+    def state(self, value: object) -> None:
+        raise AttributeError(f"an agent's state cannot be replaced; {FIRST_VALUES}")
 
     @property
     def epsilon_spent(self) -> float:
@@ -78,7 +93,7 @@ async def _exchange(driver: Driver[CustomParts], to: str, message: Message, dead
         raise TypeError(f"the recipient must be an agent's name, not {type(to).__name__}")
     to, (kind, data) = _recipient(to), encode(message, "the message")
     deadline_s = arguments.duration_s(deadline_s, "deadline_s")
-    if to == me and driver.parts.drafts.in_a_handler:
+    if to == me and driver.parts.stored.working_copy():
         raise errors.AskError(f"{me} runs one handler or timer at a time, so this one would wait for itself")
     if asker.waiting >= MAX_IN_FLIGHT:
         raise errors.Busy(f"{me} already has {MAX_IN_FLIGHT:,} messages in flight")

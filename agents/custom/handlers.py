@@ -46,28 +46,43 @@ class Timer(NamedTuple):
     at_start: bool
 
 
+def is_marked(member: object) -> bool:
+    return bool(_mark(member, HANDLES) or _mark(member, PERIOD))
+
+
 def handlers_of(agent: object) -> dict[str, Handler]:
     """By the name of the message's class. A subclass's handler replaces that of its base."""
     handlers: dict[str, Handler] = {}
-    for owner in reversed(type(agent).__mro__):
-        own: dict[str, str] = {}
-        for name, member in vars(owner).items():
-            for kind in _mark(member, HANDLES) or ():
-                if (other := own.setdefault(kind.__name__, name)) != name:
-                    raise TypeError(f"{owner.__name__}.{other} and {name} both handle a message named {kind.__name__}")
-                handlers[kind.__name__] = Handler(kind, _with_sender(getattr(agent, name), f"{owner.__name__}.{name}"))
+    owners: dict[tuple[type, str], str] = {}
+    for name, (owner, member) in _marked(agent).items():
+        for kind in _mark(member, HANDLES) or ():
+            if (other := owners.setdefault((owner, kind.__name__), name)) != name:
+                raise TypeError(f"{owner.__name__}.{other} and {name} both handle a message named {kind.__name__}")
+            handlers[kind.__name__] = Handler(kind, _with_sender(getattr(agent, name), f"{owner.__name__}.{name}"))
     return handlers
 
 
 def timers_of(agent: object) -> list[Timer]:
-    timers: dict[str, Timer] = {}
+    timers = []
+    for name, (owner, member) in _marked(agent).items():
+        if period := _mark(member, PERIOD):
+            if not _takes(method := getattr(agent, name), 0):
+                raise TypeError(f"{owner.__name__}.{name} is a timer, so it must take only self")
+            timers.append(Timer(name, method, *period))
+    return timers
+
+
+def _marked(agent: object) -> dict[str, tuple[type, object]]:
+    """Each marked method and its class, those of bases first. A method that is marked again loses its base's marks."""
+    marked: dict[str, tuple[type, object]] = {}
     for owner in reversed(type(agent).__mro__):
         for name, member in vars(owner).items():
-            if period := _mark(member, PERIOD):
-                if not _takes(method := getattr(agent, name), 0):
-                    raise TypeError(f"{owner.__name__}.{name} is a timer, so it must take only self")
-                timers[name] = Timer(name, method, *period)
-    return list(timers.values())
+            if is_marked(member):
+                if inspect.isgeneratorfunction(member) or inspect.isasyncgenfunction(member):
+                    raise TypeError(f"{owner.__name__}.{name} yields, but a handler or timer must return")
+                marked.pop(name, None)
+                marked[name] = owner, member
+    return marked
 
 
 def _mark(member: object, name: str) -> Any:
@@ -87,4 +102,4 @@ def _takes(method: Callable[..., Any], count: int) -> bool:
         inspect.signature(method).bind(*[None] * count)
     except TypeError:
         return False
-    return not (inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method))
+    return True

@@ -1,17 +1,17 @@
 """The parts of a user's own agent, and what calls each."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.custom.dispatcher import Dispatcher
 from hushmatch.agents.custom.handlers import Handler, Timer
 from hushmatch.agents.custom.releases import Releases
-from hushmatch.agents.custom.state import Drafts, State
+from hushmatch.agents.custom.state import State, StoredValues
 from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.wiring import Services, Wiring
-from hushmatch.protocol.asks.answerer import ANSWERS, PROGRESS, Answerer
+from hushmatch.protocol.asks.answerer import ANSWERS, FLOORS, Answerer
 from hushmatch.protocol.asks.asker import RUNS, Asker
 from hushmatch.protocol.asks.gossip import Gossip
 from hushmatch.protocol.asks.messages import (
@@ -33,11 +33,6 @@ class CustomParts:
     ) -> None:
         out, store, codec, life, turns = services.out, services.store, services.codec, services.life, services.turns
 
-        def store_now(change: Callable[[], None]) -> None:
-            turns.check_caller()
-            change()
-            turns.commit_or_fail()
-
         def abort(cause: BaseException) -> bool:
             callers = [cast(asyncio.Future[Answer], question.caller) for question in asker.open_questions()]
             for caller in callers:
@@ -45,14 +40,16 @@ class CustomParts:
                     caller.set_exception(cause)
             return bool(callers)
 
-        self.state = State(store, store_now)
-        self.drafts = Drafts(self.state)
+        self.stored = StoredValues(store)
+        self.state = State(self.stored, turns)
         self.releases = Releases(config, services.ledger, store, services.noise)
         self.asker = asker = Asker(codec, dict(store.items(RUNS)), out, services.host.token)
-        answerer = Answerer(codec, store.items(PROGRESS), store.items(ANSWERS), out, turns.now)
-        dispatcher = Dispatcher(handlers, timers, answerer, self.drafts, life, turns, out)
+        answerer = Answerer(codec, store.items(FLOORS), store.items(ANSWERS), out, turns.now)
+        dispatcher = Dispatcher(handlers, timers, answerer, self.stored, life, turns, out)
         gossip = Gossip(codec, out)
-        revocations = RevocationFile(config.revocations, codec, out, gossip.check_own_key, may_be_absent=True)
+        revocations = RevocationFile(
+            config.revocations, codec, out, lambda now: gossip.check_own_key(), may_be_absent=True
+        )
         revocations.tick(turns.now)
         self.wiring = Wiring(
             handlers=[

@@ -1,5 +1,7 @@
 """Makes a user's own agent for `hushmatch run`, from the class that its config names."""
 
+import inspect
+
 from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.custom.facade import Agent
 from hushmatch.agents.errors import ConfigError
@@ -19,4 +21,11 @@ def class_of(config: CustomConfig) -> type[Agent]:
 
 def agent_of(config: CustomConfig) -> Agent:
     """The class is given the config's path, as a program would give it."""
-    return class_of(config)(config.source)
+    found = class_of(config)
+    try:
+        inspect.signature(found).bind(config.source)
+    except TypeError as error:
+        raise ConfigError(
+            f"{config.source}: class: `run` gives {found.__name__} only the config's path: {error}"
+        ) from None
+    return found(config.source)

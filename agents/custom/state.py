@@ -1,50 +1,101 @@
-"""An agent's durable `state`. A handler works on a draft, which becomes the state only if the handler returns."""
+"""An agent's durable `state`. A handler works on a copy, which becomes the state only if the handler returns."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import msgpack
 
 from hushmatch.agents.runtime import arguments
 from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.runtime.turns import Turns
 from hushmatch.protocol.records import DELETED, Shelf
 
 STATE = Shelf("state", str, bytes)
 
-Draft = dict[str, Any]
-"""The keys that a handler has read or written. Reading counts, since the handler may change the value in place."""
 
-_draft_of_this_task: ContextVar[Draft | None] = ContextVar("hushmatch state", default=None)
+@dataclass(slots=True)
+class WorkingCopy:
+    """The keys that one handler has read or written. Reading counts, since it may change the value in place."""
+
+    of: "StoredValues"
+    values: dict[str, Any] = field(default_factory=dict)
+    as_read: dict[str, bytes] = field(default_factory=dict)
+    kept: bool = False
+
+
+_copy_of_this_task: ContextVar[WorkingCopy | None] = ContextVar("hushmatch state", default=None)
+
+
+class StoredValues:
+    """The state as it has been kept, and the working copy of the handler or timer that is running."""
+
+    def __init__(self, store: Store) -> None:
+        self.encoded = dict(store.items(STATE))
+        self._store = store
+        self._open: WorkingCopy | None = None
+
+    def working_copy(self) -> WorkingCopy | None:
+        """Tasks that a handler starts share its copy, until the handler ends."""
+        return copy if (copy := _copy_of_this_task.get()) is self._open else None
+
+    def begin(self) -> None:
+        self._open = WorkingCopy(self)
+        _copy_of_this_task.set(self._open)
+
+    def keep(self) -> None:
+        assert self._open
+        self.apply(self._open)
+
+    def end(self) -> None:
+        self._open = None
+
+    def apply(self, copy: WorkingCopy) -> None:
+        """Add all of a copy's changes to the next commit. If any cannot be stored, raise, and add none."""
+        values = {key: None if value is DELETED else _encode(key, value) for key, value in copy.values.items()}
+        changes = {key: data for key, data in values.items() if data != copy.as_read.get(key, self.encoded.get(key))}
+        for key, data in changes.items():
+            if data is not None:
+                _check_readable(key, data)
+        for key, data in changes.items():
+            if data is None:
+                del self.encoded[key]
+                self._store.delete(STATE, key)
+            else:
+                self.encoded[key] = data
+                self._store.put(STATE, key, data)
+        copy.kept = True
 
 
 class State(MutableMapping[str, Any]):
-    """A dict from text to plain values: None, booleans, numbers, text, bytes, and lists and dicts of those."""
+    """A mapping from text to plain values: None, booleans, numbers, text, bytes, and lists and dicts of those."""
 
-    def __init__(self, store: Store, store_now: Callable[[Callable[[], None]], None]) -> None:
-        self._store, self._store_now = store, store_now
-        self._encoded = dict(store.items(STATE))
-        self._open: Draft | None = None
-        self._as_read: dict[str, bytes] = {}
+    def __init__(self, stored: StoredValues, turns: Turns) -> None:
+        self._stored, self._turns = stored, turns
 
     def __getitem__(self, key: str) -> Any:
-        if (draft := self._draft()) is None:
-            return _decode(self._encoded[key], list_hook=_ReadOnlyList, object_hook=_ReadOnlyDict)
-        if key not in draft:
-            self._as_read[key] = self._encoded[key]
-            draft[key] = _decode(self._as_read[key])
-        if (value := draft[key]) is DELETED:
+        if (copy := self._stored.working_copy()) is None:
+            return _decode(self._stored.encoded[key], list_hook=_ReadOnlyList, object_hook=_ReadOnlyDict)
+        if key not in copy.values:
+            copy.as_read[key] = self._stored.encoded[key]
+            copy.values[key] = _decode(copy.as_read[key])
+        if (value := copy.values[key]) is DELETED:
             raise KeyError(key)
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise TypeError(f"the keys of state must be text, not {type(key).__name__}")
-        if (draft := self._draft()) is None:
-            self._store_now(lambda: self._apply({key: value}, {}))
-        else:
-            draft[key] = value
-            self._as_read.pop(key, None)
+        if copy := self._stored.working_copy():
+            copy.values[key] = value
+            copy.as_read.pop(key, None)
+            return
+        if (ended := _copy_of_this_task.get()) and not ended.kept and ended.of is self._stored:
+            raise RuntimeError("the handler that started this task has failed, so the task may not change state")
+        self._turns.check_caller()
+        self._stored.apply(WorkingCopy(self._stored, {key: value}))
+        self._turns.commit_or_fail()
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
@@ -52,15 +103,15 @@ class State(MutableMapping[str, Any]):
         self[key] = DELETED
 
     def __contains__(self, key: Any) -> bool:
-        draft = self._draft()
-        return draft[key] is not DELETED if draft and key in draft else key in self._encoded
+        changed = self._changed()
+        return changed[key] is not DELETED if key in changed else key in self._stored.encoded
 
     def __iter__(self) -> Iterator[str]:
-        return iter([key for key, value in (self._encoded | (self._draft() or {})).items() if value is not DELETED])
+        return iter([key for key, value in (self._stored.encoded | self._changed()).items() if value is not DELETED])
 
     def __len__(self) -> int:
-        changes = ((value is not DELETED) - (key in self._encoded) for key, value in (self._draft() or {}).items())
-        return len(self._encoded) + sum(changes)
+        encoded = self._stored.encoded
+        return len(encoded) + sum((value is not DELETED) - (key in encoded) for key, value in self._changed().items())
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -69,46 +120,8 @@ class State(MutableMapping[str, Any]):
         for key in self:
             del self[key]
 
-    def _draft(self) -> Draft | None:
-        """Tasks that a handler starts share its draft, until the handler ends."""
-        return draft if (draft := _draft_of_this_task.get()) is self._open else None
-
-    def _apply(self, draft: Draft, as_read: dict[str, bytes]) -> None:
-        """Add all of a draft to the next commit. If any of it cannot be stored, raise, and add none."""
-        changes = {key: None if value is DELETED else _encode(key, value) for key, value in draft.items()}
-        changes = {key: data for key, data in changes.items() if data != as_read.get(key, self._encoded.get(key))}
-        for key, data in changes.items():
-            if data is not None:
-                _check_readable(key, data)
-        for key, data in changes.items():
-            if data is None:
-                del self._encoded[key]
-                self._store.delete(STATE, key)
-            else:
-                self._encoded[key] = data
-                self._store.put(STATE, key, data)
-
-
-class Drafts:
-    """The dispatcher's hold on a state, kept apart so that `state` shows only a mapping's methods."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-
-    @property
-    def in_a_handler(self) -> bool:
-        return self._state._draft() is not None
-
-    def begin(self) -> None:
-        self._state._open, self._state._as_read = {}, {}
-        _draft_of_this_task.set(self._state._open)
-
-    def keep(self) -> None:
-        if draft := self._state._open:
-            self._state._apply(draft, self._state._as_read)
-
-    def end(self) -> None:
-        self._state._open = None
+    def _changed(self) -> dict[str, Any]:
+        return copy.values if (copy := self._stored.working_copy()) else {}
 
 
 def _encode(key: str, value: object) -> bytes:
@@ -117,7 +130,9 @@ def _encode(key: str, value: object) -> bytes:
         return arguments.payload(msgpack.packb(value), f"state[{key!r}]")
     except (TypeError, OverflowError, UnicodeError) as error:
         cause = "its text is not valid Unicode" if isinstance(error, UnicodeError) else error
-        raise TypeError(f"state[{key!a}] must hold plain values, such as a message's model_dump(): {cause}") from None
+        raise TypeError(
+            f'state[{key!a}] must hold plain values, such as a model_dump(mode="json") gives: {cause}'
+        ) from None
 
 
 def _check_readable(key: str, data: bytes) -> None:

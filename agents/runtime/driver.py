@@ -15,7 +15,7 @@ from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.life import Life
 from hushmatch.agents.runtime.post import Mailbox, Sender
 from hushmatch.agents.runtime.turns import Turns
-from hushmatch.agents.runtime.wiring import Handler, Parts, Services
+from hushmatch.agents.runtime.wiring import MessageHandler, Parts, Services
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import FIRST_BYTE
 from hushmatch.protocol.errors import Violation
@@ -82,7 +82,7 @@ class Driver(Generic[P]):
             store.close()
             raise
         self._wiring, self._clock_saved_at = self.parts.wiring, self._turns.now
-        self.handlers: defaultdict[type[Message], list[Handler]] = defaultdict(list)
+        self.handlers: defaultdict[type[Message], list[MessageHandler]] = defaultdict(list)
         for message, handler in self._wiring.handlers:
             self.handlers[message].append(handler)
         if self._wiring.stamp:
@@ -126,6 +126,8 @@ class Driver(Generic[P]):
         self.life.leaving = True
         try:
             if self.life.running:
+                for closing in self._wiring.closing:
+                    closing(self._turns.loop.time())
                 self.services.ledger.clock.save(Urgency.SYNCED)
                 self._turns.flush()
             self.life.halt()
@@ -148,6 +150,7 @@ class Driver(Generic[P]):
         me = Owner(self.services.codec.site_key, topics.zone, topics.role, topics.name)
         if (owner := store.load(OWNER)) is None:
             store.save(OWNER, me)
+            self._out.note("starts afresh, with the new store %s", store.path.name)
         elif owner != me:
             whose = f"the {owner.role} {owner.name} of {'this' if owner.site_key == me.site_key else 'another'} site"
             raise StorageError(f"{store.path} belongs to {whose}; set another `store` in the config")

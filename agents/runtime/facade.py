@@ -77,4 +77,7 @@ class Facade(Generic[P]):
 
 def runner_of(agent: Facade[P]) -> Runner[P]:
     """For hushmatch's own commands and lab. It is not part of the SDK."""
-    return agent._hushmatch_runner
+    try:
+        return agent._hushmatch_runner
+    except AttributeError:
+        raise TypeError(f"{type(agent).__name__}.__init__ must first call super().__init__(config)") from None

@@ -37,7 +37,10 @@ class Host:
     def boot_id(self) -> str:
         """Differs from machine to machine, and from boot to boot."""
         if sys.platform == "linux":
-            return Path("/proc/sys/kernel/random/boot_id").read_text()
+            try:
+                return Path("/proc/sys/kernel/random/boot_id").read_text()
+            except OSError:  # A sandbox may hide it. Each run then counts as a boot of its own.
+                return self.token(16).hex()
         import psutil
 
         return f"{socket.gethostname()} {psutil.boot_time()}"

@@ -47,6 +47,7 @@ def resolve(config: AgentConfig, key: str, name: str) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         fix = "put the module beside the config or in the current folder, or install it"
+        fix = "check the name after the colon" if isinstance(error, AttributeError) else fix
         raise ConfigError(f"{config.source}: {key}: cannot import {name}: {error}; {fix}") from None
 
 

@@ -17,7 +17,7 @@ from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.output import Output
 
-Handler = Callable[[Envelope, Any], None]
+MessageHandler = Callable[[Envelope, Any], None]
 Hook = Callable[[float], object]
 
 
@@ -42,7 +42,7 @@ class Wiring:
     """What the driver calls, each list in order. Adding two wirings joins their lists. Hooks are given the time."""
 
     # Each message goes to the handlers listed for its type.
-    handlers: Sequence[tuple[type[Message], Handler]] = field(default_factory=list)
+    handlers: Sequence[tuple[type[Message], MessageHandler]] = field(default_factory=list)
     # All of these must agree before an authenticated envelope's messages are handled.
     admit: Sequence[Callable[[Envelope], bool]] = field(default_factory=list)
     # An envelope was dropped because its sender is revoked, or because of this violation.
@@ -63,6 +63,8 @@ class Wiring:
     # A clean shutdown begins with `leave`, and waits a moment for as long as any part is `busy`.
     leave: Sequence[Hook] = field(default_factory=list)
     busy: Sequence[Callable[[float], bool]] = field(default_factory=list)
+    # These add to the last commit of a clean shutdown.
+    closing: Sequence[Hook] = field(default_factory=list)
     # The agent has stopped. These give the cause to all who wait on it, and say whether there were any.
     abort: Sequence[Callable[[BaseException], bool]] = field(default_factory=list)
 

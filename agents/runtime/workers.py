@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from hushmatch.agents.errors import Stopped
 
 T = TypeVar("T")
-Outcome = Callable[[Any, BaseException | None], None]
-Work = tuple[Callable[..., Any], tuple[Any, ...], Outcome]
+OnDone = Callable[[Any, BaseException | None], None]
+Work = tuple[Callable[..., Any], tuple[Any, ...], OnDone]
 
 MAX_THREADS = 512
 
@@ -22,9 +22,11 @@ async def contained(work: Awaitable[T]) -> T:
     """Await users' code. An exit or a cancellation of its own making is only a failure, and stops nothing else."""
     try:
         return await work
-    except (Exception, KeyboardInterrupt, GeneratorExit):
+    except (Exception, KeyboardInterrupt):
         raise
     except BaseException as error:
+        if isinstance(error, GeneratorExit) and not (error.__traceback__ and error.__traceback__.tb_next):
+            raise  # Python is closing this coroutine.
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
         raise _as_exception(error) from None
@@ -44,11 +46,11 @@ class Workers:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[Work | None] = SimpleQueue()
-        self._finished: deque[tuple[Outcome, Any, BaseException | None]] = deque()
+        self._finished: deque[tuple[OnDone, Any, BaseException | None]] = deque()
         self._threads = self._unfinished = 0
         self._loop_woken = self._closed = False
 
-    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: Outcome) -> None:
+    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: OnDone) -> None:
         """Run a plain function, then call `outcome(result, error)` on the loop."""
         if self._closed:
             raise Stopped("the agent has stopped")
@@ -79,7 +81,7 @@ class Workers:
             self._run(*work)
             del work  # Otherwise an idle thread would keep its last payload in memory.
 
-    def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: Outcome) -> None:
+    def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: OnDone) -> None:
         try:
             self._finished.append((outcome, function(*arguments), None))
         except BaseException as error:

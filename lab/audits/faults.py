@@ -55,7 +55,7 @@ CAST: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SeedResult:
     seed: int
     broken: str | None  # This is the guarantee that failed, if any did.
     offloads: int
@@ -254,10 +254,10 @@ class Storm:
             await asyncio.sleep(self.rng.choice([0, 0, 0.3]))
 
 
-def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool = False) -> Outcome:
+def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool = False) -> SeedResult:
     """With `crash`, the only fault is that the named agent dies at that step of storing and sending."""
 
-    async def main() -> Outcome:
+    async def main() -> SeedResult:
         async with MemorySite(seed) as site:
             storm, broken = Storm(seed, site, crash, narrate), None
             with _logs_to(storm.say):
@@ -270,7 +270,7 @@ def run_seed(seed: int, *, crash: tuple[str, int] | None = None, narrate: bool =
                         await site.crash(name)
             storm.say(f"END; the SHA-256 of all that was published is {storm.wire.hexdigest()}")
             referee = storm.referee
-            return Outcome(
+            return SeedResult(
                 seed,
                 broken,
                 referee.results.total(),

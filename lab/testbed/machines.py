@@ -10,7 +10,7 @@ from typing import Any
 from hushmatch.agents.errors import StorageError
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.store import SCHEMA, Store
-from hushmatch.agents.runtime.workers import Outcome, Workers
+from hushmatch.agents.runtime.workers import OnDone, Workers
 from hushmatch.broker.link import Link, Receiver
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.broker.settings import BrokerSettings
@@ -130,5 +130,5 @@ class _Disk(Store):
 
 
 class _NoThreads(Workers):
-    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: Outcome) -> None:
+    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...], outcome: OnDone) -> None:
         self._loop.call_soon(self._run, function, arguments, outcome)

@@ -107,11 +107,11 @@ class MemorySite:
 
     async def start(self, agent: A) -> A:
         """Start an agent made from `config`. One that has run before under its name gets its store back."""
-        runner, machine = runner_of(agent), self.machine(agent.name)
+        runner, machine = runner_of(agent), self.machine(name := runner_of(agent).topics.name)
         runner.host, machine.dead = machine, False
         machine.on_crash = lambda crash: runner.driver.life.fail(crash) if runner.driver else None
         await agent.__aenter__()
-        self.agents[agent.name] = agent
+        self.agents[name] = agent
         return agent
 
     def driver(self, name: str) -> Driver[Any]:
@@ -124,6 +124,8 @@ class MemorySite:
             await agent.__aexit__(None, crash, None)
 
     async def crash(self, name: str) -> None:
+        if name not in self.machines:
+            raise KeyError(f"no agent named {name!r} has been started; there are {', '.join(self.machines) or 'none'}")
         self.machines[name].crash()
         await self.stop(name)
         await asyncio.sleep(0)

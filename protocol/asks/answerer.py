@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hushmatch.protocol import limits, transfer
 from hushmatch.protocol.asks import messages
-from hushmatch.protocol.asks.messages import Answers, Introduction, Lookup, Outcome, Outstanding, Questions, Reminder
+from hushmatch.protocol.asks.messages import Answers, Ending, Introduction, Lookup, Outstanding, Questions, Reminder
 from hushmatch.protocol.asks.table import ASK
 from hushmatch.protocol.batching import batches
 from hushmatch.protocol.envelope import Codec, Envelope, Peer
@@ -24,16 +24,16 @@ MAX_QUEUED_BYTES = 4 * limits.MAX_PAYLOAD_BYTES  # This bounds all askers' quest
 OVERHEAD_BYTES = 512  # Each question counts for this much more than its data.
 
 
-class Progress(NamedTuple):
-    """An asker's latest run. Every question of an earlier run, or below the floor, is over."""
+class Floor(NamedTuple):
+    """An asker's latest run, and the lowest id that it still waits for. Every question before that is over."""
 
     run: int
-    floor: int
+    id: int
 
 
 class StoredAnswer(NamedTuple):
     id: int
-    outcome: Outcome
+    outcome: Ending
     type: str
     data: bytes
 
@@ -43,7 +43,7 @@ class BatchId(NamedTuple):
     first_id: int
 
 
-PROGRESS = Shelf("askers", str, Progress)
+FLOORS = Shelf("askers", str, Floor)
 ANSWERS = Shelf("answers", BatchId, list[StoredAnswer])
 """An answer is also the mark that its question has been handled. One turn's answers to one asker share a row."""
 
@@ -53,11 +53,13 @@ class Account:
     """One asker's questions that are not over. `rows` holds the highest id in each of its stored rows."""
 
     name: str
-    progress: Progress
+    floor: Floor
     heard_at: float
     peer: Peer | None = None
     kept: dict[int, "Received"] = field(default_factory=dict)
     kept_bytes: int = 0
+    answer_bytes: int = 0
+    held_back: list["Received"] = field(default_factory=list)
     rows: dict[int, int] = field(default_factory=dict)
     open_row: list[StoredAnswer] = field(default_factory=list)
 
@@ -78,14 +80,14 @@ class Answerer:
     def __init__(
         self,
         codec: Codec,
-        progress: Iterable[tuple[str, Progress]],
+        floors: Iterable[tuple[str, Floor]],
         answers: Iterable[tuple[BatchId, list[StoredAnswer]]],
         out: Output,
         now: float,
     ) -> None:
         self.queue: deque[Received] = deque()
         self._codec, self._out = codec, out
-        self._accounts = {name: Account(name, stored, now) for name, stored in progress}
+        self._accounts = {name: Account(name, stored, now) for name, stored in floors}
         self._queued_bytes, self._swept_at = 0, now
         self._downloads = transfer.Downloads[Peer](out.send)
         self._fetching: dict[Received, Peer] = {}
@@ -98,6 +100,7 @@ class Answerer:
                     answer.id, account, size=len(answer.data), state="answered", answer=answer
                 )
                 account.kept_bytes += len(answer.data)
+                account.answer_bytes += len(answer.data)
         actions: dict[str, Callable[..., None]] = {
             "queue it": self._queue,
             "fetch it": self._fetch,
@@ -119,12 +122,14 @@ class Answerer:
                 continue
             if question.deadline_at <= now or ((peer := question.account.peer) and self._codec.is_revoked(peer)):
                 self._machine.fire(question, "it is over", question, now)
+            elif question.account.answer_bytes >= MAX_KEPT_BYTES and question.id != question.account.floor.id:
+                question.account.held_back.append(question)  # It waits until its asker has taken some answers.
             else:
                 self._machine.fire(question, "its turn comes")
                 return question
         return None
 
-    def answer(self, question: Received, outcome: Outcome, type: str, data: bytes, now: float) -> None:
+    def answer(self, question: Received, outcome: Ending, type: str, data: bytes, now: float) -> None:
         """The caller adds the handler's changes to the same commit."""
         question.answer, question.data = StoredAnswer(question.id, outcome, type, data), b""
         self._machine.fire(question, "its handler ends", question, now)
@@ -133,15 +138,15 @@ class Answerer:
 
     def on_lookup(self, envelope: Envelope, lookup: Lookup) -> None:
         account, revocations = self._accounts.get(envelope.sender.name), self._codec.revocations.version
-        run = account.progress.run if account else 0
+        run = account.floor.run if account else 0
         self._out.send(envelope.sender, Introduction(revocations=revocations, nonce=lookup.nonce, run=run))
 
     def on_questions(self, envelope: Envelope, questions: Questions) -> None:
         account, now, fire = self._advance(envelope, questions), envelope.received_at, self._machine.fire
         for id, type, deadline_ms, size, data in questions.rows():
             if known := account.kept.get(id):
-                self._asked_after(known, now)
-            elif id >= account.progress.floor and self._has_room(account, id):
+                fire(known, "it is asked after", known, now)
+            elif id >= account.floor.id and self._has_room(account, id):
                 event = "it comes whole" if transfer.is_whole(size, data) else "it is announced"
                 deadline_at = now + min(deadline_ms / 1000, limits.MAX_DEADLINE_S)
                 question = account.kept[id] = Received(id, account, type, data, size, deadline_at)
@@ -152,8 +157,8 @@ class Answerer:
         account, unknown = self._advance(envelope, reminder), []
         for id in reminder.ids:
             if known := account.kept.get(id):
-                self._asked_after(known, envelope.received_at)
-            elif id >= account.progress.floor:
+                self._machine.fire(known, "it is asked after", known, envelope.received_at)
+            elif id >= account.floor.id:
                 unknown.append(id)
         if reminder.ids:
             missing = [id for id in unknown if self._has_room(account, id)]
@@ -182,7 +187,7 @@ class Answerer:
             for ids, sizes, data, size in batches({id: answer.data for id, answer in answers.items()}):
                 message = Answers(
                     revocations=self._codec.revocations.version,
-                    run=account.progress.run,
+                    run=account.floor.run,
                     ids=ids,
                     outcomes=[answers[id].outcome for id in ids],
                     types=[answers[id].type for id in ids],
@@ -201,7 +206,7 @@ class Answerer:
             self._swept_at = now
             for account in self._accounts.values():
                 if account.kept and now - account.heard_at > limits.MAX_DEADLINE_S:  # Nobody can be waiting any more.
-                    self._raise_floor(account, Progress(account.progress.run, max(account.kept) + 1), now)
+                    self._raise_floor(account, Floor(account.floor.run, max(account.kept) + 1), now)
 
     def _kept(self, envelope: Envelope, id: int) -> Received | None:
         account = self._accounts.get(envelope.sender.name)
@@ -210,32 +215,30 @@ class Answerer:
     def _has_room(self, account: Account, id: int) -> bool:
         """An asker's oldest question is not refused for what it holds here, since only its end frees that."""
         own_room = len(account.kept) < limits.MAX_KEPT_QUESTIONS and account.kept_bytes < MAX_KEPT_BYTES
-        return (own_room or id == account.progress.floor) and self._queued_bytes < MAX_QUEUED_BYTES
-
-    def _asked_after(self, question: Received, now: float) -> None:
-        if question.state == "answered":
-            self._machine.fire(question, "it is asked after", question, now)
+        return (own_room or id == account.floor.id) and self._queued_bytes < MAX_QUEUED_BYTES
 
     def _advance(self, envelope: Envelope, message: Questions | Reminder) -> Account:
         name, now = envelope.sender.name, envelope.received_at
-        account = self._accounts.get(name) or self._accounts.setdefault(name, Account(name, Progress(-1, 0), now))
-        if message.run < account.progress.run:
+        account = self._accounts.get(name) or self._accounts.setdefault(name, Account(name, Floor(-1, 0), now))
+        if message.run < account.floor.run:
             raise Violation("replayed", f"an envelope is from an earlier run of {name}")
         account.peer, account.heard_at = envelope.sender, now
-        if (progress := Progress(message.run, message.floor)) > account.progress:
-            self._raise_floor(account, progress, now)
+        if (floor := Floor(message.run, message.floor)) > account.floor:
+            self._raise_floor(account, floor, now)
         return account
 
-    def _raise_floor(self, account: Account, progress: Progress, now: float) -> None:
+    def _raise_floor(self, account: Account, floor: Floor, now: float) -> None:
         """These writes are lazy. They reach the disk together, and no later than the next answer or change of state."""
-        new_run, account.progress, writes = progress.run > account.progress.run, progress, self._out.writes
-        writes.put(PROGRESS, account.name, progress, Urgency.LAZY)
-        for question in [question for id, question in account.kept.items() if new_run or id < progress.floor]:
+        new_run, account.floor, writes = floor.run > account.floor.run, floor, self._out.writes
+        writes.put(FLOORS, account.name, floor, Urgency.LAZY)
+        for question in [question for id, question in account.kept.items() if new_run or id < floor.id]:
             self._machine.fire(question, "it is over", question, now)
-        for first_id in [first_id for first_id, last in account.rows.items() if new_run or last < progress.floor]:
+        for first_id in [first_id for first_id, last in account.rows.items() if new_run or last < floor.id]:
             del account.rows[first_id]
             writes.delete(ANSWERS, BatchId(account.name, first_id), Urgency.LAZY)
-        account.open_row = []
+        held_back, account.held_back, account.open_row = account.held_back, [], []
+        for question in held_back:
+            self._queue(question, now)
         if new_run:
             self._to_send.pop(account, None)
 
@@ -258,6 +261,7 @@ class Answerer:
         account, answer = question.account, question.answer
         assert answer
         account.kept_bytes += len(answer.data) - question.size
+        account.answer_bytes += len(answer.data)
         question.size = len(answer.data)
         account.open_row.append(answer)
         first_id = account.open_row[0].id
@@ -271,3 +275,4 @@ class Answerer:
     def _forget(self, question: Received, now: float) -> None:
         del question.account.kept[question.id]
         question.account.kept_bytes -= question.size
+        question.account.answer_bytes -= question.size if question.answer else 0

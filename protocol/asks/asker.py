@@ -52,7 +52,9 @@ class Asker:
     def ask(self, name: str, type: str, data: bytes, deadline_at: float, caller: Caller, now: float) -> Question:
         contact = self._contacts.get(name) or self._contacts.setdefault(name, Contact(name))
         if not contact.open:
-            contact.waiting_since, self._active[name] = now, contact
+            if not contact.heard_at < contact.waiting_since < now:  # Silence adds up over asks that end unanswered.
+                contact.waiting_since = now
+            self._active[name] = contact
             self._out.wake_at(now + TICK_S)
         self._last_id += 1
         self.waiting += 1
@@ -84,6 +86,9 @@ class Asker:
             contact.run = min(MAX_INTEGER, max(self._runs.get(contact.name, 0), introduction.run) + 1)
             self._runs[contact.name] = contact.run
             self._out.writes.put(RUNS, contact.name, contact.run)
+        for question in contact.open.values():
+            if question.state == "fetching" and question.source is not envelope.sender:
+                self._machine.fire(question, "the other has a new key", question, None, now)
         contact.peer, contact.nonce, contact.heard_at = envelope.sender, b"", now
         self._changed[contact.name] = contact
 
@@ -225,7 +230,7 @@ class Asker:
         assert question.source
         self._downloads.start(question.source, messages.answer_transfer(question.id), size, now)
 
-    def _stop_fetching(self, question: Question, answer: Answer, now: float) -> None:
+    def _stop_fetching(self, question: Question, answer: Answer | None, now: float) -> None:
         assert question.source
         self._downloads.cancel(question.source, messages.answer_transfer(question.id), now)
 

@@ -29,8 +29,8 @@ class Gossip:
 
     def on_revocation_list(self, envelope: Envelope, revocations: RevocationList) -> None:
         if take_revocations(self._codec, self._out.writes, revocations.signed):
-            self.check_own_key(envelope.received_at)
+            self.check_own_key()
 
-    def check_own_key(self, now: float) -> None:
+    def check_own_key(self) -> None:
         if self._codec.is_revoked(self._codec.me):
             raise Revoked(f"{self._codec.me.name} has been revoked; enroll it again")

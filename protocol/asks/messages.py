@@ -10,7 +10,7 @@ from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.values import MAX_INTEGER, Count, Piece, Size, Token
 
-Outcome = Literal["handled", "unhandled", "invalid", "failed"]
+Ending = Literal["handled", "unhandled", "invalid", "failed"]
 Id = Annotated[int, Field(ge=0, le=MAX_INTEGER // 2)]
 Ids = Annotated[list[Id], Field(max_length=limits.MAX_WAITING)]
 TypeName = Annotated[str, Field(max_length=100)]
@@ -86,12 +86,12 @@ class Answers(AgentMessage):
 
     run: Count = Field(description="From the `Questions`.")
     ids: Ids = Field(description="The questions.")
-    outcomes: list[Outcome] = Field(description="Its handler returned; it has none; it does not fit; or it raised.")
+    outcomes: list[Ending] = Field(description="Its handler returned; it has none; it does not fit; or it raised.")
     types: list[TypeName] = Field(description="The name of each reply's class, or empty if there is no reply.")
     sizes: list[Size] = Field(description="The length of each reply or reason.")
     data: list[Piece] = Field(description="Each reply's fields or a reason in UTF-8, or empty if it must be fetched.")
 
-    def rows(self) -> Iterator[tuple[int, Outcome, str, int, bytes]]:
+    def rows(self) -> Iterator[tuple[int, Ending, str, int, bytes]]:
         _require_one_length(self.ids, self.outcomes, self.types, self.sizes, self.data)
         return zip(self.ids, self.outcomes, self.types, self.sizes, self.data, strict=True)
 

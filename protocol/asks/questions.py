@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from hushmatch.protocol.asks.messages import Outcome
+from hushmatch.protocol.asks.messages import Ending
 from hushmatch.protocol.envelope import Peer
 
 Unanswered = Literal["unknown", "silent", "busy", "late"]
@@ -13,7 +13,7 @@ Unanswered = Literal["unknown", "silent", "busy", "late"]
 
 
 class Answer(NamedTuple):
-    outcome: Outcome | Unanswered
+    outcome: Ending | Unanswered
     type: str = ""
     data: bytes = b""
 

@@ -2,7 +2,8 @@
 
 from hushmatch.protocol.state_machine import Step
 
-# Each end has one state for each question.
+# Each end has one state for each question. The answerer knows a question by its asker and id until the asker's floor,
+# the lowest id that it still waits for, has passed it. One that comes below the floor is ignored.
 ASK = [
     # When all goes well, an ask takes these steps in this order.
     Step("asker", "unsent", "the other is known and has room", ["send it"], "sent"),
@@ -18,6 +19,11 @@ ASK = [
     Step("asker", "fetching", "the answer comes whole", ["tell the caller"], "over"),
     # Messages are lost. The asker sends a Reminder each second.
     Step("asker", "sent", "it is reported missing", ["send it"], "sent"),
+    Step("asker", "fetching", "the other has a new key", ["stop fetching"], "sent"),
+    # A question that comes again, or that a Reminder names, is never handled again.
+    Step("answerer", "fetching", "it is asked after", [], "fetching"),
+    Step("answerer", "queued", "it is asked after", [], "queued"),
+    Step("answerer", "handling", "it is asked after", [], "handling"),
     Step("answerer", "answered", "it is asked after", ["send the answer"], "answered"),
     # The deadline passes, or the caller is cancelled. The answerer learns of that from the deadline or the floor.
     Step("asker", "unsent", "it is given up", ["tell the caller"], "over"),

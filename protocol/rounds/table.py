@@ -4,7 +4,8 @@ from hushmatch.protocol.state_machine import Step
 
 # A coordinator has one state. A voter has one for each record, and every record starts as "unseen".
 ROUND = [
-    # When all goes well, a round takes these steps in this order.
+    # When all goes well, a round takes these steps in this order. A roll call comes first only where the market needs
+    # to know who is awake, as in paced trading, or needs bids.
     Step("coordinator", "collecting", "the market wants a roll call", ["broadcast Call"], "calling"),
     Step("coordinator", "calling", "all answered, or time is up", ["close the call"], "collecting"),
     Step("coordinator", "collecting", "the market has a record", ["broadcast Proposal"], "proposed"),
@@ -15,8 +16,8 @@ ROUND = [
     Step("voter", "unseen", "Proposal fails its check", ["send Refusal"], "unseen"),
     Step("voter", "unseen", "Proposal leaves it out", [], "unseen"),
     Step("voter", "unseen", "Commit", [], "unseen"),
-    Step("coordinator", "proposed", "a Refusal or a departure", ["back that voter off"], "collecting"),
-    Step("coordinator", "overdue", "a Refusal or a departure", ["back that voter off"], "collecting"),
+    Step("coordinator", "proposed", "a Refusal or a departure", ["abandon it and back that voter off"], "collecting"),
+    Step("coordinator", "overdue", "a Refusal or a departure", ["abandon it and back that voter off"], "collecting"),
     # Messages come twice.
     Step("voter", "checked", "Proposal again", ["send Ack"], "checked"),
     Step("voter", "committed", "Proposal again", [], "committed"),
@@ -27,7 +28,7 @@ ROUND = [
     Step("coordinator", "proposed", "the deadline", ["probe its link"], "overdue"),
     Step("coordinator", "overdue", "a while with no Ack", ["probe its link"], "overdue"),
     Step("coordinator", "overdue", "the last Ack", ["store and broadcast Commit", "tell the market"], "collecting"),
-    Step("coordinator", "overdue", "the probe returns", ["back the silent off"], "collecting"),
+    Step("coordinator", "overdue", "the probe returns", ["abandon it and back the silent off"], "collecting"),
     Step(
         "coordinator", "proposed", "its link was down or slow", ["restart the deadline", "repeat Proposal"], "proposed"
     ),

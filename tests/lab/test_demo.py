@@ -1,10 +1,12 @@
 import asyncio
 
+import pytest
 from rig import virtual
 
 from hushmatch.lab.demo import running_demo
 
 
+@pytest.mark.slow
 @virtual
 async def test_both_markets_learn_within_the_demos_time(site):
     site.broker.fate = lambda *_: [0.008]

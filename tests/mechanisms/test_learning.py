@@ -94,6 +94,7 @@ def test_trading_yardsticks_match_the_published_ones(shared, name, expected):
     ] == pytest.approx(expected, abs=6e-4)
 
 
+@pytest.mark.slow
 def test_real_latencies_and_the_google_trace_are_learned_from(shared):
     assert share(runs([[load_world(shared / "worlds/seattle.csv.gz")]] * 4, 2, 100_000)) > 0.88
     trace = load_world(shared / "data/google-cluster-2011")

@@ -136,6 +136,7 @@ def shares(world, policy, epsilon, rounds):
     return share([measure(Trial([world], policy, epsilon, rounds, 1, supplier_epsilon=epsilon))])
 
 
+@pytest.mark.slow
 def test_as_printed_neither_learns_at_its_own_epsilon_but_both_do_at_a_huge_one():
     fleet, market = offload_world(1), market_world(1, 10, 20)
     assert abs(shares(fleet, "epco", 1, 30_000)) < 0.1 < shares(fleet, "epco", 64, 30_000)

@@ -44,16 +44,23 @@ class Porter(Agent):
 
 
 @virtual
-async def asks_that_are_given_up(site):
+async def asks_that_meet_trouble(site):
     porter, asker = await site.agent(Porter, "porter"), await site.agent()
     for agent in (porter, asker):
         on_sending(agent, messages.Chunk, lambda chunk: None)
     for load in (Load(data=bytes(2 * CHUNK_BYTES)), Load(reply_bytes=2 * CHUNK_BYTES)):
         with pytest.raises(DeadlineExceeded):
             await asker.send("porter", load, deadline_s=2)
-    sends = asyncio.gather(*(asker.send(to, Load(work_s=3)) for to in ("porter", "porter", "nobody")))
+    asking = asyncio.create_task(asker.ask("porter", Load(reply_bytes=2 * CHUNK_BYTES), Load))
+    await asyncio.sleep(1)
+    await site.stop("porter")
+    site.site.revoke(["porter"])
+    site.site.enroll("agent", ["porter"])
+    await site.agent(Porter, "porter")
+    assert len((await asking).data) == 2 * CHUNK_BYTES
+    sends = asyncio.gather(*(asker.send(to, Load(work_s=5)) for to in ("porter", "porter", "nobody")))
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(sends, 1)
+        await asyncio.wait_for(sends, 2.5)
     await asyncio.sleep(5)
 
 
@@ -84,7 +91,7 @@ def test_every_row_of_every_table_runs(monkeypatch):
 
     monkeypatch.setattr(StateMachine, "fire", recording)
     assert [run_seed(seed).broken for seed in range(12)] == [None] * 12
-    asks_that_are_given_up()
+    asks_that_meet_trouble()
     for leaves in (True, False):
         a_voter_that_speaks_after_the_deadline(leaves)
     assert {step[:3] for table in STEP_TABLES.values() for step in table} - set(ran) == set()

@@ -228,10 +228,11 @@ def test_systemd_accepts_the_units_whatever_the_folder_is_called(tmp_path):
     for number, arguments in enumerate(
         [site.enroll("device", ["pi"]), [site.path("manager"), site.path("platform")], [site.folder]]
     ):
-        (unit := tmp_path / f"unit{number}.service").write_text(text := cli("service", *arguments).out)
+        (unit := tmp_path / f"unit{number}.service").write_text(text := cli("service", *arguments, cwd=site.folder).out)
         checked = subprocess.run([need("systemd-analyze"), "verify", unit], capture_output=True, text=True)
         assert (checked.returncode, unit.name in checked.stderr) == (0, False), checked.stderr
         assert 'my \\"site\\" 100%%h $$HOME' in text and "ProtectSystem=strict" in text
+        assert f'WorkingDirectory=-{tmp_path}/my "site" 100%%h $HOME/\n' in text
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/deploy.md"])

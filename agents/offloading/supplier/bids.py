@@ -63,9 +63,7 @@ class Bidding:
         if now - self._saved_at >= SAVE_EVERY_S:
             self.save(now)
 
-    def save(self, now: float) -> bool:
-        """This is also a `busy` hook, so that what the last tasks taught is stored. It holds no shutdown up."""
+    def save(self, now: float) -> None:
         self._saved_at = now
         if self.bidder:
             self.bidder.save()
-        return False

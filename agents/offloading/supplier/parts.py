@@ -50,7 +50,8 @@ class SupplierParts:
             ],
             tick=[jobs.tick, outcomes.tick, bidding.tick],
             step=[jobs.step, standing.update_allowance, outcomes.step],
-            busy=[bidding.save, jobs.busy],
+            busy=[jobs.busy],
+            closing=[bidding.save],
         ) + membership.voting(standing, self.voter)
 
     # A device's message may bring a round's commit before the manager's broadcast does.

@@ -125,7 +125,9 @@ class Deliveries:
             assert collector is not None
             async with asyncio.timeout(task.deliver_within_s):
                 return arguments.payload(await self._workers.call(collector, task), "a collector's result")
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._life.running:
+                raise
             self._out.counters["collector_errors"] += 1
             text = "has a collector for %r that failed: %s"
             self._out.warn(f"collector {listing.name}", text, listing.name, describe(error))

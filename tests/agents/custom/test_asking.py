@@ -3,7 +3,9 @@ import datetime
 import enum
 import math
 import random
+import sys
 import uuid
+from collections import Counter
 from decimal import Decimal
 
 import pydantic
@@ -13,6 +15,7 @@ from rig import (
     driver,
     echo,
     now,
+    on_receiving,
     on_sending,
     replace_key,
     virtual,
@@ -20,9 +23,12 @@ from rig import (
 
 from hushmatch import agents
 from hushmatch.agents import Agent, Message, on
+from hushmatch.agents.custom import message as encoding
 from hushmatch.protocol import limits
 from hushmatch.protocol.asks import answerer
 from hushmatch.protocol.asks.messages import Answers, Questions
+from hushmatch.protocol.messages import Chunk, Fetch
+from hushmatch.protocol.output import MAX_CHUNKS_PER_TURN
 
 
 class Reading(Message):
@@ -91,6 +97,7 @@ def named(name, **fields):
         ("monitor", named("Reading", celsius="warm")(), Count, agents.InvalidMessage, "Reading.celsius", False, 0),
         ("monitor", named("Reading", n=2**70)(), Count, agents.InvalidMessage, "cannot be encoded", False, 0),
         ("monitor", named("Reading", s="\ud800")(), Count, agents.InvalidMessage, "not valid Unicode", False, 0),
+        ("monitor", named("Reading", d={(1, 2): 3})(), Count, agents.InvalidMessage, "not be tuples", False, 0),
         ("monitor", {"celsius": 1}, Count, TypeError, "Message, not dict", False, 0),
         ("monitor", Reading(), Count(readings=1), TypeError, "not a Count object", False, 0),
         ("monitor", Reading(), Reading, agents.InvalidMessage, "handled Reading, .* Count, not Reading", True, 0),
@@ -174,6 +181,8 @@ async def test_fields_of_the_usual_types_come_back_equal(site):
         by_number: dict[int, bytes]
         inner: list[Count]
         missing: float | None
+        password: pydantic.SecretStr
+        raw: frozenset[bytes]
         from_: str = pydantic.Field(alias="from")
 
     class Mirror(Agent):
@@ -192,6 +201,8 @@ async def test_fields_of_the_usual_types_come_back_equal(site):
         by_number={1: b"\xff"},
         inner=[Count(readings=2**60)],
         missing=None,
+        password="s3cret",
+        raw={b"\xff"},
         **{"from": "here"},
     )
     await site.agent(Mirror, "mirror")
@@ -199,12 +210,18 @@ async def test_fields_of_the_usual_types_come_back_equal(site):
 
 
 @virtual
-async def test_messages_up_to_the_limit_travel_both_ways_at_once(site):
+async def test_large_messages_travel_both_ways_at_once(site):
     one, other = await site.agent(Monitor, "one"), await site.agent(Monitor, "other")
     rng = random.Random(1)
     paddings = [rng.randbytes(size) for size in (limits.CHUNK_BYTES - 40, limits.CHUNK_BYTES, 3 * 10**6)] * 3
     asks = [a.ask(b.name, Reading(padding=p), Count) for p in paddings for a, b in ((one, other), (other, one))]
     assert [count.padding for count in await asyncio.gather(*asks)] == [p for p in paddings for _ in range(2)]
+
+
+@pytest.mark.slow
+@virtual
+async def test_a_message_and_its_reply_may_be_as_large_as_a_task(site):
+    one, _ = await site.agent(), await site.agent(Monitor, "other")
     largest = bytes(limits.MAX_PAYLOAD_BYTES - 100)
     assert (await one.ask("other", Reading(padding=largest), Count)).padding == largest
     with pytest.raises(agents.PayloadTooLarge):
@@ -332,3 +349,61 @@ async def test_revocations_spread_from_one_agent_that_can_read_them(site):
     with pytest.raises(agents.Revoked):
         await stolen.send("remote", Reading())
     assert remote.state["readings"] == 1
+
+
+def test_a_misspelt_field_is_an_error_to_its_writer_and_ignored_by_a_reader():
+    with pytest.raises(TypeError, match="Reading has no field 'celcius'"):
+        Reading(celcius=21.5)
+    assert encoding.decode(Reading, encoding.encode(named("Reading", added_later=1)(), "")[1]) == Reading()
+
+
+def test_reading_a_message_neither_exits_nor_builds_containers_without_limit(monkeypatch):
+    class Strict(Message):
+        lists: list[list[int]]
+
+        @pydantic.model_validator(mode="after")
+        def exits(self):
+            sys.exit(1)
+
+    _, data = encoding.encode(named("Strict", lists=[[]] * 200)(), "")
+    with pytest.raises(agents.InvalidMessage, match="SystemExit"):
+        encoding.decode(Strict, data)
+    monkeypatch.setattr(encoding, "MAX_CONTAINERS", 100)
+    with pytest.raises(agents.InvalidMessage, match="at most 100 lists"):
+        encoding.decode(Strict, data)
+
+
+@virtual
+async def test_asks_with_short_deadlines_still_find_a_recipients_new_key(site):
+    await site.agent(Monitor, "monitor")
+    probe, failures = await site.agent(name="probe", revocations=site.site.folder / "elsewhere"), 0
+    await probe.send("monitor", Reading())
+    await replace_key(site, "agent", "monitor")
+    await site.agent(Monitor, "monitor")
+    for _ in range(10):
+        failures += any(await asyncio.gather(probe.send("monitor", Reading(), deadline_s=1), return_exceptions=True))
+    assert failures <= 5
+
+
+@virtual
+async def test_large_replies_wait_for_their_asker_to_take_the_earlier_ones(site, monkeypatch):
+    class Generous(Agent):
+        @on(Reading)
+        async def give(self, reading):
+            return Count(readings=0, padding=bytes(2**20))
+
+    monkeypatch.setattr(answerer, "MAX_KEPT_BYTES", 4 * 2**20)
+    store, held = driver(await site.agent(Generous, "generous")).services.store, []
+    site.broker.taps.append(lambda *_: held.append(next(store.query("SELECT total(length(value)) FROM state"))[0]))
+    probe = await site.agent()
+    assert len(await asyncio.gather(*(probe.ask("generous", Reading(), Count) for _ in range(30)))) == 30
+    assert 4 * 2**20 < max(held) < 7 * 2**20
+
+
+@virtual
+async def test_repeating_a_fetch_gets_no_flood_of_chunks(site):
+    (_, probe), chunks = await pair(site), []
+    on_sending(probe, Chunk, lambda chunk: chunks.append(now()) or chunk)
+    on_receiving(probe, Fetch, lambda handle, *fetch: [handle(*fetch) for _ in range(100)])
+    await probe.send("monitor", Reading(padding=bytes(2 * 10**6)))
+    assert max(Counter(chunks).values()) == MAX_CHUNKS_PER_TURN

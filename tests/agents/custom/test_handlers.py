@@ -83,6 +83,11 @@ class Unprintable(Exception):
         raise RuntimeError
 
 
+async def cancelling_itself():
+    asyncio.current_task().cancel()
+    await asyncio.sleep(1)
+
+
 async def returning(value):
     return value
 
@@ -92,12 +97,15 @@ async def returning(value):
     [
         (lambda agent: sys.exit(3), "SystemExit"),
         (lambda agent: raising(asyncio.CancelledError()), "CancelledError"),
+        (lambda agent: raising(GeneratorExit()), "GeneratorExit"),
+        (lambda agent: cancelling_itself(), "CancelledError"),
+        (lambda agent: returning(Do), "not the class Do; add ()"),
         (lambda agent: raising(Unprintable()), "Unprintable"),
         (lambda agent: raising(ValueError("\ud800\x1b[2J" + "x" * 10**6)), "ValueError: ? [2Jx"),
         (lambda agent: returning(5), "reply must be a hushmatch.agents.Message, not int"),
         (lambda agent: agent.send("doer", Do()), "would wait for itself"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 @virtual
 async def test_nothing_that_a_handler_does_stops_its_agent(site, action, text):
@@ -240,7 +248,17 @@ async def test_subclasses_inherit_and_replace_handlers(site):
         async def other(self, message):
             self.state["by"] = "replacer"
 
+    class Other(Message):
+        pass
+
+    class Remarked(Base):
+        @on(Other)
+        async def do(self, message, sender):
+            pass
+
     asker, by = await site.agent(), []
+    with pytest.raises(agents.UnhandledMessage, match=r"it handles Other$"):
+        await asker.send((await site.agent(Remarked)).name, Do())
     for kind in (Heir, Overrider, Replacer):
         agent = await site.agent(kind)
         await asker.send(agent.name, Do())
@@ -257,9 +275,62 @@ async def test_mistakes_in_a_class_are_named_before_it_runs(site):
         ({"a": on(Do)(lambda self, m: None), "b": on(Do)(lambda self, m: None)}, "both handle a message named Do"),
         ({"a": on(Do)(lambda self: None)}, "must take self, the message"),
         ({"a": every(1)(method)}, "must take only self"),
+        ({"a": on(Do)(lambda self, m: (yield))}, "yields"),
+        ({"state": {"n": 0}}, "would hide the durable state"),
+        ({"release": on(Do)(lambda self, m: None)}, "would hide Agent.release"),
+        ({"__init__": lambda self, config: None}, "must first call super"),
     ):
         with pytest.raises(TypeError, match=text):
             await site.agent(type("Wrong", (Agent,), members))
     for decorator, argument, error in ((on, method, TypeError), (every, method, TypeError), (every, 0, ValueError)):
         with pytest.raises(error, match=f"@{decorator.__name__}"):
             decorator(argument)
+
+
+@virtual
+async def test_a_task_that_outlives_a_failed_handler_changes_nothing(site):
+    async def credit(agent):
+        await asyncio.sleep(1)
+        agent.state["to"] = 1
+
+    async def move(agent):
+        agent.state["from"] = -1
+        await asyncio.gather(credit(agent), raising(KeyError()))
+
+    doer, error = await doing(site, move)
+    await asyncio.sleep(2)
+    assert isinstance(error, agents.HandlerError) and doer.state == {}
+
+
+@virtual
+async def test_a_cancellation_left_by_one_call_neither_repeats_it_nor_hurts_the_next(site):
+    calls = Counter()
+
+    class Careless(Agent):
+        @every(3600, at_start=True)
+        async def hourly(self):
+            calls["timer"] += 1
+            await cancelling_itself()
+
+        @on(Do)
+        async def do(self, message, sender):
+            calls["handler"] += 1
+            if calls["handler"] == 1:
+                return asyncio.current_task().cancel() and None
+            await asyncio.sleep(0.1)
+
+    await site.agent(Careless, "careless")
+    asker = await site.agent()
+    await asyncio.gather(*(asker.send("careless", Do(), deadline_s=1) for _ in range(3)))
+    await asyncio.sleep(5)
+    assert calls == {"timer": 1, "handler": 3}
+
+
+@virtual
+async def test_the_log_shows_where_a_handler_was_waiting_at_its_deadline(site, caplog):
+    async def waiting_for_ever(agent):
+        await asyncio.Event().wait()
+
+    _, error = await doing(site, waiting_for_ever)
+    await asyncio.sleep(1)
+    assert isinstance(error, agents.DeadlineExceeded) and "in waiting_for_ever" in caplog.text

@@ -10,6 +10,7 @@ from rig import (
     HERE,
     INF,
     counters,
+    driver,
     echo,
     ledger,
     now,
@@ -318,3 +319,14 @@ async def test_open_blocks_are_released_at_an_epsilon_lowered_since(site):
         await asyncio.gather(*[device.offload("echo", b"") for _ in range(60)])
         await asyncio.sleep(0.5)
     assert {release.epsilon_milli for release in ledger(supplier).releases()} == {100}
+
+
+@virtual
+async def test_a_bidding_supplier_that_stops_during_an_outage_keeps_what_it_learned(site):
+    await site.manager(policy="epco")
+    store = driver(await site.supplier({"work": echo}, "acme", policy="epco")).services.store
+    await (await site.device(policy="epco")).offload("work", b"", HERE)
+    site.broker.stop()
+    await asyncio.sleep(0.01)
+    await site.stop("acme")
+    assert list(store.query("SELECT count(*) FROM state WHERE shelf = 'bidding epco'")) == [(1,)]

@@ -103,9 +103,13 @@ async def test_tasks_that_do_not_fit_in_a_record_are_an_error(site):
     await running.aclose()
 
 
+@pytest.mark.parametrize("cancels_its_task", [False, True])
 @virtual
-async def test_a_cancelled_collector_is_a_failed_delivery(site):
+async def test_a_cancelled_collector_is_a_failed_delivery(site, cancels_its_task):
     async def cancelled(task):
+        if cancels_its_task:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(1)
         raise asyncio.CancelledError
 
     await site.platform(round_interval_s=1)

@@ -3,7 +3,7 @@
 import pytest
 from rig import around, cli, cli_json
 
-from hushmatch.agents.custom.state import STATE, Drafts
+from hushmatch.agents.custom.state import STATE, StoredValues
 from hushmatch.agents.offloading.device import labeller, tasks
 from hushmatch.agents.offloading.supplier.jobs import Jobs
 from hushmatch.agents.runtime.driver import Driver
@@ -119,8 +119,8 @@ def forget_answers_on_restart(patch):
 
 
 def keep_what_a_failed_handler_changed(patch):
-    end = Drafts.end
-    patch.setattr(Drafts, "end", lambda self: (self.keep(), end(self)))
+    end = StoredValues.end
+    patch.setattr(StoredValues, "end", lambda self: (self.keep(), end(self)))
 
 
 def store_answers_lazily(patch):
