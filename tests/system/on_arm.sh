@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks that every dependency has an aarch64 wheel, then offloads from an emulated 64-bit ARM device. Needs Debian 12.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 bash .ci/install qemu-user-static
 work=$(mktemp -d)
 started=()
