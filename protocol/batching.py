@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from hushmatch.protocol.limits import CHUNK_BYTES, ENVELOPE_BYTES, MAX_WAITING
+from hushmatch.protocol.transfer import inline
 
 
 def batches(payloads: dict[int, bytes]) -> Iterator[tuple[list[int], list[int], list[bytes], int]]:
     """For each message: the ids, their payloads' sizes, what travels inline, and the inline bytes in all."""
     ids, data = list(payloads), list(payloads.values())
     sizes = list(map(len, data))
-    if (total := sum(sizes)) <= CHUNK_BYTES and len(ids) <= MAX_WAITING:
+    if ids and (total := sum(sizes)) <= CHUNK_BYTES and len(ids) <= MAX_WAITING:
         yield ids, sizes, data, total
         return
-    data = [payload if len(payload) <= CHUNK_BYTES else b"" for payload in data]
+    data = list(map(inline, data))
     start = total = 0
     for end, payload in enumerate(data, 1):
         total += len(payload)

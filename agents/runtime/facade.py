@@ -30,7 +30,7 @@ class Runner(Generic[P]):
 
     def running(self) -> Driver[P]:
         """The driver, or whatever error has stopped it."""
-        driver = self.driver or self.started()
+        driver = self.started()
         driver.life.check()
         return driver
 

@@ -182,7 +182,7 @@ class Answerer:
         to_send, self._to_send = self._to_send, {}
         for account, answers in to_send.items():
             account.open_row = []
-            if not (answers and account.peer) or self._codec.is_revoked(account.peer):
+            if not account.peer or self._codec.is_revoked(account.peer):
                 continue
             for ids, sizes, data, size in batches({id: answer.data for id, answer in answers.items()}):
                 message = Answers(

@@ -31,7 +31,7 @@ class Asker:
         self, codec: Codec, runs: Mapping[str, int], out: Output, random_bytes: Callable[[int], bytes]
     ) -> None:
         self.waiting = 0
-        self._codec, self._runs, self._out, self._random_bytes = codec, dict(runs), out, random_bytes
+        self._codec, self._earlier_runs, self._out, self._random_bytes = codec, runs, out, random_bytes
         self._last_id = int.from_bytes(random_bytes(6))
         self._contacts: dict[str, Contact] = {}
         self._active: dict[str, Contact] = {}  # These have open questions, or a floor that they have not been told.
@@ -83,8 +83,7 @@ class Asker:
             # What was sent under an earlier run may have been handled, so it is not sent again under this one.
             for question in [question for question in contact.open.values() if question.state != "unsent"]:
                 self.give_up(question, now)
-            contact.run = min(MAX_INTEGER, max(self._runs.get(contact.name, 0), introduction.run) + 1)
-            self._runs[contact.name] = contact.run
+            contact.run = min(MAX_INTEGER, max(self._earlier_runs.get(contact.name, 0), introduction.run) + 1)
             self._out.writes.put(RUNS, contact.name, contact.run)
         for question in contact.open.values():
             if question.state == "fetching" and question.source is not envelope.sender:
@@ -194,7 +193,7 @@ class Asker:
     def _send_questions(self, contact: Contact, peer: Peer, now: float) -> None:
         payloads = {question.id: question.data for question in contact.to_send if question.state == "sent"}
         contact.to_send.clear()
-        for ids, sizes, data, size in batches(payloads) if payloads else ():
+        for ids, sizes, data, size in batches(payloads):
             batch = [contact.open[id] for id in ids]
             questions = Questions(
                 revocations=self._codec.revocations.version,

@@ -1,6 +1,7 @@
 """The messages and records of the data market."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -8,6 +9,8 @@ from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import digest_of
 from hushmatch.protocol.messages import Message, StandingInput
 from hushmatch.protocol.values import Count, Hash, Kind, Model, Name, Piece, Size
+
+V = TypeVar("V")
 
 Sellers = Annotated[list[Name], Field(max_length=limits.MAX_SELLERS)]
 
@@ -39,6 +42,11 @@ class Wanted(Model):
 
     buyer: Name | None = Field(description="The only buyer that is meant, or nil for any.")
     task: Kind = Field(description="The task's name.")
+
+
+def entry_for(entries: Mapping[tuple[str | None, str], V], buyer: str | None, task: str) -> V | None:
+    """What a seller lists for this buyer's task, or else for that task of any buyer."""
+    return entries.get((buyer, task), entries.get((None, task)))
 
 
 class Preferences(StandingInput):

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster, entry_for
 
 
 class Market:
@@ -41,7 +41,7 @@ class Market:
                 (index, -listing.price, number)
                 for number, (buyer, listing) in enumerate(self.tasks)
                 if listing.price >= preferences.min_price
-                and (index := places.get((buyer.buyer, listing.name), places.get((None, listing.name)))) is not None
+                and (index := entry_for(places, buyer.buyer, listing.name)) is not None
             ]
             self._ranks[key] = {number: rank for rank, (_, _, number) in enumerate(sorted(acceptable))}
         return self._ranks[key]

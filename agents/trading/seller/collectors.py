@@ -10,7 +10,7 @@ from hushmatch.agents.runtime.user_code import Function
 from hushmatch.agents.trading.seller.config import SellerConfig
 from hushmatch.agents.trading.task import Task
 from hushmatch.protocol import limits
-from hushmatch.protocol.trading.messages import Wanted
+from hushmatch.protocol.trading.messages import Wanted, entry_for
 from hushmatch.protocol.values import NAME_PATTERN
 
 ANY_BUYER = "*"
@@ -38,8 +38,7 @@ class Collectors:
         self._functions = {(w.buyer, w.task): f for w, f in zip(self.listed, named.values(), strict=True)}
 
     def find(self, buyer: str | None, task: str) -> Function | None:
-        """That buyer's own collector for the task, or else the one for any buyer."""
-        return self._functions.get((buyer, task), self._functions.get((None, task)))
+        return entry_for(self._functions, buyer, task)
 
 
 def _as_json(task: Task) -> bytes:
