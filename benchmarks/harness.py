@@ -1,20 +1,23 @@
 """A fresh site on a Mosquitto of its own, on loopback."""
 
 import contextlib
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from hushmatch.agents.runtime.facade import Facade, runner_of
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
+from hushmatch.lab.sizing import median_ms, throughput
 
 HUSHMATCH = [str(Path(sys.executable).with_name("hushmatch"))]
+TURNS, SECONDS = 5, 2.0
 
 
 @contextlib.contextmanager
@@ -42,6 +45,20 @@ def new_site(scheme: str = "mqtt") -> Iterator[Site]:
 
 def counters(agent: Facade[Any]) -> Counter[str]:
     return runner_of(agent).started().services.out.counters
+
+
+async def race_mango(ours: Callable[[], Awaitable[object]], mango: Callable[[], Awaitable[object]]) -> float:
+    """Print both sides' median rate and time, and return our rate. They take turns, to meet the same disturbances."""
+    rates: tuple[list[float], list[float]] = [], []
+    times: tuple[list[float], list[float]] = [], []
+    for _ in range(TURNS):
+        for side, call in enumerate((ours, mango)):
+            rates[side].append(await throughput([call] * 100, SECONDS))
+            times[side].append(await median_ms(call, SECONDS / 2))
+    (rate, their_rate), (ms, their_ms) = map(statistics.median, rates), map(statistics.median, times)
+    print(f"100 in flight: {rate:,.0f} a second against {their_rate:,.0f}: {rate / their_rate:.1f}x mango")
+    print(f"one at a time: {ms:.2f} ms against {their_ms:.2f} ms: {ms / their_ms:.1f}x mango's time")
+    return rate
 
 
 def best_s(work: Callable[[], object], repeats: int = 5) -> float:

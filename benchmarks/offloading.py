@@ -10,18 +10,17 @@ import time
 
 import aiomqtt
 import psutil
-from harness import counters, new_site, running
+from harness import TURNS, counters, new_site, race_mango, running
 
 from hushmatch.agents import Device, Supplier
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.operations.inquiry import inquirer
 from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import Site
-from hushmatch.lab.sizing import Bench, median_ms, one_offload, throughput, together
+from hushmatch.lab.sizing import Bench, one_offload, throughput, together
 from hushmatch.protocol.limits import CHUNK_BYTES
 from hushmatch.protocol.transfer import WINDOW_CHUNKS
 
-TURNS, SECONDS = 5, 2.0
 LARGE_BYTES = 64 * 2**20
 
 
@@ -29,18 +28,9 @@ def against_mango() -> None:
     from peer_mango import mango_device
 
     async def measure(site: Site) -> None:
-        rates: dict[str, list[float]] = {"ours": [], "mango": []}
-        times: dict[str, list[float]] = {"ours": [], "mango": []}
         async with Bench(site).offloading() as [device], mango_device(site.config.broker.addresses[0].port) as theirs:
-            for _ in range(TURNS):  # They take turns, so that both meet the same disturbances.
-                for side, offload in (("ours", one_offload(device)), ("mango", theirs)):
-                    rates[side].append(await throughput([offload] * 100, SECONDS))
-                    times[side].append(await median_ms(offload, SECONDS / 2))
+            await race_mango(one_offload(device), theirs)
             assert runner_of(device).started().services.ledger.totals.releases == counters(device)["offloads"]
-        ours, mango = map(statistics.median, rates.values())
-        print(f"100 in flight: {ours:,.0f} a second against {mango:,.0f}: {ours / mango:.1f}x mango")
-        ours, mango = map(statistics.median, times.values())
-        print(f"one at a time: {ours:.2f} ms against {mango:.2f} ms: {ours / mango:.1f}x mango's time")
 
     with new_site() as site:
         asyncio.run(measure(site))

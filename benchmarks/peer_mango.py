@@ -46,16 +46,21 @@ class Supplier(Party):
             self.post("manager", id=content["id"], supplier=self.inbox_name, score=random.random())
 
 
-class Device(Party):
+class Caller(Party):
     def __init__(self) -> None:
         super().__init__()
         self.ids = itertools.count()
-        self.waiting: dict[int, asyncio.Future[str]] = {}
+        self.waiting: dict[int, asyncio.Future[Any]] = {}
 
-    def offload(self) -> Awaitable[str]:
+    def call(self, topic: str, **content: object) -> Awaitable[Any]:
         self.waiting[id := next(self.ids)] = asyncio.get_running_loop().create_future()
-        self.post("manager", id=id, context=[random.random(), random.random()])
+        self.post(topic, id=id, **content)
         return self.waiting[id]
+
+
+class Device(Caller):
+    def offload(self) -> Awaitable[str]:
+        return self.call("manager", context=[random.random(), random.random()])
 
     def handle_message(self, content: dict[str, Any], meta: object) -> None:
         if "result" in content:
@@ -72,16 +77,9 @@ class Monitor(Party):
         self.post("probe", id=content["id"], readings=self.readings)
 
 
-class Probe(Party):
-    def __init__(self) -> None:
-        super().__init__()
-        self.ids = itertools.count()
-        self.waiting: dict[int, asyncio.Future[int]] = {}
-
+class Probe(Caller):
     def ask(self) -> Awaitable[int]:
-        self.waiting[id := next(self.ids)] = asyncio.get_running_loop().create_future()
-        self.post("monitor", id=id, celsius=21.5)
-        return self.waiting[id]
+        return self.call("monitor", celsius=21.5)
 
     def handle_message(self, content: dict[str, Any], meta: object) -> None:
         self.waiting.pop(content["id"]).set_result(content["readings"])

@@ -119,6 +119,21 @@ def on_sending(agent, kind, change):
     around(driver(agent).services.out, "send", changed)
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+FAULTS = {}
+
+
+def maybe(step, usual):
+    """What a test's policy gives at this step: `usual`, unless `FAULTS` holds another value or an error to raise."""
+    if isinstance(fault := FAULTS.get(step, usual), BaseException):
+        raise fault
+    return fault
+
+
 def cut_off(site, names):
     site.broker.fate = lambda sender, receiver, *_: [] if sender.name in names or receiver.name in names else [0.001]
 

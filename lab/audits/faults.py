@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import logging
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,14 +166,10 @@ class Storm:
         while True:
             try:
                 agent = await self.site.start(self.make(name))
-                if isinstance(agent, Device):
+                if isinstance(agent, Device) or name == "meter":
                     async with asyncio.TaskGroup() as group:
                         for _ in range(2):
-                            group.create_task(self.offload(agent))
-                elif name == "meter":
-                    async with asyncio.TaskGroup() as group:
-                        for _ in range(2):
-                            group.create_task(self.ask(agent))
+                            group.create_task(self.ask(agent) if name == "meter" else self.offload(agent))
                 elif isinstance(agent, Buyer):
                     await self.buy(agent)
                 await agent.stopped()
@@ -204,45 +200,46 @@ class Storm:
     def size(self) -> int:
         return 2 * CHUNK_BYTES + 5 if self.rng.random() < 0.03 else 16
 
+    @contextlib.contextmanager
+    def calling(self, agent: Device | Agent, what: str, label: str) -> Iterator[None]:
+        """A call may fail, but it must end by its deadline. An error that has stopped its agent is raised."""
+        began_at = self.loop.time()
+        self.referee.calling += 1
+        try:
+            yield
+        except HushmatchError as error:
+            self.say(f"ERROR {label}: {error!r}")
+            runner_of(agent).running()
+        finally:
+            self.referee.calling -= 1
+        if self.loop.time() - began_at > DEADLINE_S + 0.5:
+            raise Broken(f"{what} outlived its deadline")
+
     async def offload(self, device: Device) -> None:
         while not self.over:
             self.offloads_made += 1
-            task, began_at = self.offloads_made.to_bytes(8).ljust(self.size(), b"."), self.loop.time()
-            self.referee.calling += 1
-            self.referee.began_at[task[:8]] = began_at
-            try:
+            task = self.offloads_made.to_bytes(8).ljust(self.size(), b".")
+            self.referee.began_at[task[:8]] = self.loop.time()
+            with self.calling(device, "an offload", f"{task[:8].hex()} at {device.name}"):
                 result = await device.offload("work", task, (self.rng.random(), self.rng.random()))
                 self.referee.offloaded(device.name, result.data == task[::-1])
-            except HushmatchError as error:
-                self.say(f"ERROR {task[:8].hex()} at {device.name}: {error!r}")
-                runner_of(device).running()
-            finally:
-                self.referee.calling -= 1
-            if self.loop.time() - began_at > DEADLINE_S + 0.5:
-                raise Broken("an offload outlived its deadline")
             await asyncio.sleep(self.rng.uniform(0, 1.5))
 
     async def ask(self, meter: Agent) -> None:
         while not self.over:
             self.asks_made += 1
-            number, noised, fails, began_at = self.asks_made, 0.0, self.rng.random() < 0.2, self.loop.time()
+            number, noised, fails = self.asks_made, 0.0, self.rng.random() < 0.2
             with contextlib.suppress(BudgetExhausted, StorageError):
                 noised = meter.release(0.5, low=0, high=1, epsilon=0.1)
                 self.referee.released(100)
             reading = Reading(number=number, noised=noised, fails=fails, padding=bytes(self.size()))
-            self.referee.calling += 1
-            try:
-                count = await meter.ask("tally", reading, Count, deadline_s=DEADLINE_S)
-                self.referee.replied(number, count.readings, count.padding == reading.padding and not fails)
-            except HushmatchError as error:
-                self.say(f"ERROR reading {number}: {error!r}")
-                if isinstance(error, HandlerError):
+            with self.calling(meter, "an ask", f"reading {number}"):
+                try:
+                    count = await meter.ask("tally", reading, Count, deadline_s=DEADLINE_S)
+                except HandlerError:
                     self.referee.failed.add(number)
-                runner_of(meter).running()
-            finally:
-                self.referee.calling -= 1
-            if self.loop.time() - began_at > DEADLINE_S + 0.5:
-                raise Broken("an ask outlived its deadline")
+                    raise
+                self.referee.replied(number, count.readings, count.padding == reading.padding and not fails)
             await asyncio.sleep(self.rng.uniform(0, 1.5))
 
     async def buy(self, buyer: Buyer) -> None:

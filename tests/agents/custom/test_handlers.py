@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from rig import (
+    Unprintable,
     driver,
     now,
     virtual,
@@ -76,11 +77,6 @@ async def test_what_cannot_be_stored_fails_its_handler_and_changes_nothing(site,
 
 async def raising(error):
     raise error
-
-
-class Unprintable(Exception):
-    def __str__(self):
-        raise RuntimeError
 
 
 async def cancelling_itself():

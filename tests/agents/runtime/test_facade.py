@@ -14,6 +14,7 @@ import pytest
 from rig import (
     HERE,
     ROOT,
+    Unprintable,
     counters,
     driver,
     echo,
@@ -188,11 +189,6 @@ async def exiting(given):
 
 async def cancelled(given):
     raise asyncio.CancelledError
-
-
-class Unprintable(Exception):
-    def __str__(self):
-        raise RuntimeError
 
 
 def unprintable(given):

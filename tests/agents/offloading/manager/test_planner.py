@@ -5,25 +5,19 @@ import asyncio
 import numpy as np
 import pytest
 from rig import (
+    FAULTS,
     HERE,
     INF,
     counters,
     echo,
     ledger,
+    maybe,
     virtual,
 )
 
 from hushmatch.agents.offloading.manager.learner import POLICY_STATES
 from hushmatch.mechanisms.offload_policy import Forecast, OffloadPolicy
 from hushmatch.protocol.values import unpack
-
-FAULTS = {}
-
-
-def maybe(step, usual):
-    if isinstance(fault := FAULTS.get(step, usual), BaseException):
-        raise fault
-    return fault
 
 
 class OddForecast(Forecast):

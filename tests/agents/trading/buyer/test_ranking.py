@@ -1,16 +1,8 @@
 import numpy as np
 import pytest
-from rig import ledger, take, virtual
+from rig import FAULTS, ledger, maybe, take, virtual
 
 from hushmatch.mechanisms.trade_policy import TradePolicy
-
-FAULTS = {}
-
-
-def maybe(step, usual):
-    if isinstance(fault := FAULTS.get(step, usual), Exception):
-        raise fault
-    return fault
 
 
 class Fragile(TradePolicy):
