@@ -5,12 +5,22 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hushmatch.mechanisms.noise import cap_to_milli
+
 DAY_S = 86400.0
+DEFAULT_LIFETIME_BUDGET = 12.0
+
+
+def lifetime_cap(daily_budget: float, lifetime_budget: float | None, fixed: bool) -> float:
+    """A device's cap. A moving one with no daily limit is in the paper's setting: each request is ε-private alone."""
+    if lifetime_budget is not None:
+        return lifetime_budget
+    return math.inf if math.isinf(daily_budget) and not fixed else DEFAULT_LIFETIME_BUDGET
 
 
 @dataclass(slots=True)
 class Budget:
-    """Spaces a device's releases evenly, so that no 24 hours hold more than its daily budget.
+    """Spaces a device's releases, so that no 24 hours hold more than its daily budget.
 
     Times are seconds on a clock that runs only while the machine is up. Amounts are thousandths of ε.
     """
@@ -18,11 +28,17 @@ class Budget:
     cost_milli: int
     daily_milli: float
     lifetime_milli: float
-    slowing: bool  # A context that never changes gains nothing from regular releases, so each gap doubles.
+    slowing: bool  # Each gap doubles, so that a few releases last long.
     spent_milli: int = 0
     releases: int = 0
     last_at_s: float = 0.0
     last_cost_milli: int = 0
+
+    @classmethod
+    def of(cls, cost_milli: int, daily_budget: float, lifetime_budget: float | None, fixed: bool) -> "Budget":
+        """A new device's, from the keys of its config. `fixed` says whether that holds its context."""
+        cap_milli = cap_to_milli(lifetime_cap(daily_budget, lifetime_budget, fixed))
+        return cls(cost_milli, cap_to_milli(daily_budget), cap_milli, slowing=fixed or lifetime_budget is None)
 
     @property
     def gap_s(self) -> float:

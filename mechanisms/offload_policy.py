@@ -64,7 +64,7 @@ class Arrivals:
 class Forecast:
     """A policy's plan for one epoch and one ψ. The manager reads it while the policy learns on, so it never changes."""
 
-    # These are by draw, server and cell. Fresh labels use the first draw, and old ones use each in turn.
+    # These are by draw, server and cell. Fresh labels use the first draw, and all else the mean of the draws.
     rewards: Array
     density: Array  # This says where contexts fall, by cell, and sums to 1.
     patterns: Array | None = None  # Labels are split along the signs of these surfaces, where that costs nothing.
@@ -80,6 +80,11 @@ class Forecast:
         joint = likelihoods * self.density[:, None]
         scores: Array = self.rewards @ (joint / np.maximum(joint.sum(axis=0), 1e-300))
         return scores
+
+    def maps(self) -> list[bytes]:
+        """For each server, its expected reward in each cell, from 0 to 255. A direct device starts from these."""
+        means = np.nan_to_num(np.mean(self.rewards, axis=0)).clip(0, 1)
+        return [row.tobytes() for row in np.rint(255 * means).astype(np.uint8)]
 
 
 class OffloadPolicy:

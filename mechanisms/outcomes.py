@@ -11,6 +11,9 @@ from hushmatch.protocol.offloading.messages import Block
 from hushmatch.protocol.values import Released, Secret
 
 LATENCY_OCTAVES = math.log1p(1000)
+FULL_ENOUGH = 24  # A smaller block is mostly noise, so it stays open.
+FULLEST = 2500
+MAX_EPOCHS_OPEN = 3  # No block stays open for longer than this.
 
 
 def price_reward(price: int, terms: KindTerms) -> float:
@@ -20,6 +23,11 @@ def price_reward(price: int, terms: KindTerms) -> float:
 def reliability_reward(latency_s: float, terms: KindTerms) -> float:
     """From 1 for an instant result to 0 at the kind's limit, on a log scale: twice as slow always costs the same."""
     return 1 - math.log1p(1e6 * max(0.0, latency_s) / terms.max_latency_ms) / LATENCY_OCTAVES
+
+
+def context_free_size(released: int) -> int:
+    """The count at which a server's context-free block closes, given how many outcomes its earlier ones held."""
+    return min(FULLEST, max(FULL_ENOUGH, released // 4))
 
 
 class BlockKey(NamedTuple):
@@ -32,7 +40,7 @@ class BlockKey(NamedTuple):
 
 @dataclass(slots=True)
 class OpenBlock:
-    """Raw sums that have not been released. `count` is public: it follows from the rounds."""
+    """Raw sums that have not been released. `count` is public: it counts tasks that the hub or a label shows."""
 
     epoch: int
     count: int = 0
@@ -42,6 +50,9 @@ class OpenBlock:
     def add(self, price: Secret[int], reliability: Secret[int]) -> None:
         self.price += price.reveal()
         self.reliability += reliability.reveal()
+
+    def closes_in(self, epoch: int) -> bool:
+        return abs(epoch - self.epoch) >= (1 if self.count >= FULL_ENOUGH else MAX_EPOCHS_OPEN)
 
     def release(self, key: BlockKey, noise: Noise) -> Block:
         """One outcome moves each of the two sums by at most Q, so each gets noise of scale 2Q/ε."""

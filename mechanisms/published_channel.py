@@ -20,7 +20,7 @@ MISFIT = 3e-5  # Errors in the grid and the density give a block this variance, 
 FIRST_GUESS_WEIGHT = 3  # The first guess at each band's variance is worth this many observations.
 SHARED_SHARE = 0.2  # What all servers have in common has this share of one server's prior variance.
 
-DRAWS = 6
+DRAWS = 2
 OPTIMISM = 0.5  # This many deviations are added to each server's level, so that one hardly used is still retried.
 WANDER_FREQUENCY = 4.5  # Draws leave finer detail alone, since blocks could never resolve it.
 CONTEXT_FREE_GAP = 0.05  # A server's context-free rewards may lie this far from its mean over contexts.
@@ -55,6 +55,11 @@ class Fit:
     residuals: Array
     noise: Array
     inverse: Array
+
+
+def _mirrored(draws: Array) -> Array:
+    """Each draw and its opposite, so that the mean over all draws is the belief's own."""
+    return np.concatenate([draws, -draws], axis=-2)
 
 
 class PublishedChannel(OffloadPolicy):
@@ -115,11 +120,11 @@ class PublishedChannel(OffloadPolicy):
         # Exploring pays most when it is early, so draws start wider than the belief and end narrower.
         boldness = max(0.3, 0.6 * ((self._requests - self._changed_at + 1000) / 20_000) ** -0.3)
         wander = np.sqrt(prior.variances) / (1 + (self._cosines.frequency / WANDER_FREQUENCY) ** 2)
-        waves = rng.standard_normal((len(servers), DRAWS, len(wander))) * wander * boldness
+        waves = _mirrored(rng.standard_normal((len(servers), DRAWS // 2, len(wander)))) * wander * boldness
         for index, server in enumerate(servers):
             if fit := fits.get(server):
                 # Matheron's rule: correct a draw from the prior by what it fails to explain.
-                errors = rng.standard_normal((DRAWS, len(fit.noise))) * np.sqrt(fit.noise) * boldness
+                errors = _mirrored(rng.standard_normal((DRAWS // 2, len(fit.noise)))) * np.sqrt(fit.noise) * boldness
                 unexplained = fit.residuals - waves[index] @ fit.design.T - errors
                 waves[index] += unexplained @ fit.inverse @ fit.design * prior.variances
                 spread = prior.variances[0] - prior.variances[0] ** 2 * (

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 from hushmatch.agents import Declined, Device, HandlerError, Task
-from hushmatch.agents.offloading.supplier.reporter import FULL_ENOUGH
 from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories
 from hushmatch.lab.simulation.figures import COLOURS, new_figure
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.offload_policy import Forecast, OffloadPolicy
+from hushmatch.mechanisms.outcomes import FULL_ENOUGH
 from hushmatch.mechanisms.trade_policy import TradePolicy
 from hushmatch.protocol.offloading.messages import NO_TABLE, Decline, Report, Requests, Tasks
 from hushmatch.protocol.trading.messages import Demand

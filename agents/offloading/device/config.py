@@ -1,6 +1,5 @@
 """What a device's config may say."""
 
-import math
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -15,10 +14,9 @@ from hushmatch.agents.config.base import (
 from hushmatch.agents.config.code import Code
 from hushmatch.agents.offloading.features import Featured
 from hushmatch.broker.settings import ConfigPath, Settings
+from hushmatch.mechanisms.budget import lifetime_cap
 from hushmatch.protocol import limits
 from hushmatch.protocol.values import Kind, Name
-
-FIXED_CONTEXT_LIFETIME_BUDGET = 12.0
 
 
 class RepeatedOffload(Settings):
@@ -48,9 +46,7 @@ class DeviceConfig(AgentConfig, Featured):
 
     @property
     def lifetime_cap(self) -> float:
-        if self.lifetime_budget is not None:
-            return self.lifetime_budget
-        return math.inf if self.context is None else FIXED_CONTEXT_LIFETIME_BUDGET
+        return lifetime_cap(self.daily_budget, self.lifetime_budget, self.context is not None)
 
     @model_validator(mode="after")
     def _context_fits(self) -> Self:

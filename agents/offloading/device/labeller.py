@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hushmatch.agents.offloading.device.config import DeviceConfig
@@ -11,7 +11,7 @@ from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.mechanisms.budget import Budget
 from hushmatch.mechanisms.labels import Channel, release_point
-from hushmatch.mechanisms.noise import Noise, cap_to_milli, to_milli
+from hushmatch.mechanisms.noise import Noise, to_milli
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.offloading.messages import LAPLACE_TABLE, NO_TABLE, Table, TableRequest
@@ -50,8 +50,8 @@ class HeldTable:
 def budget_of(config: DeviceConfig, store: Store | None) -> Budget:
     cost = to_milli(config.epsilon) + to_milli(config.outcome_epsilon)
     spent = (store.load(SPENT) if store else None) or Spent()
-    return Budget(
-        cost, cap_to_milli(config.daily_budget), cap_to_milli(config.lifetime_cap), config.context is not None, *spent
+    return replace(
+        Budget.of(cost, config.daily_budget, config.lifetime_budget, config.context is not None), **spent._asdict()
     )
 
 

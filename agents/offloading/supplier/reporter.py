@@ -14,8 +14,6 @@ from hushmatch.protocol.offloading.messages import Report
 from hushmatch.protocol.records import Record, Shelf, Urgency
 from hushmatch.protocol.values import Secret
 
-FULL_ENOUGH = 24  # A smaller block is mostly noise, so it stays open.
-MAX_EPOCHS_OPEN = 3  # No block stays open for longer than this.
 LEAST_GRACE_S = 0.02
 BLOCKS_PER_REPORT = 4096
 NOTHING = Secret(0)
@@ -88,8 +86,7 @@ class Reporter:
         self._epochs[kind] = epoch, now
         grace_s = min(terms.max_latency_ms / 1000, max(LEAST_GRACE_S, (now - began_at) / 4))
         for key, pending in list(self._open.items()):
-            age = abs(epoch - pending.block.epoch)
-            if key.kind == kind and age >= (1 if pending.block.count >= FULL_ENOUGH else MAX_EPOCHS_OPEN):
+            if key.kind == kind and pending.block.closes_in(epoch):
                 pending.release_at = now + grace_s
                 self._closed.append(self._open.pop(key))
         return True
