@@ -33,6 +33,11 @@ def serial(certificate: str) -> int:
     return x509.load_pem_x509_certificate(certificate.encode()).serial_number
 
 
+def names_host(certificate: str, host: str) -> bool:
+    extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
+    return any(isinstance(each.value, x509.SubjectAlternativeName) and _host(host) in each.value for each in extensions)
+
+
 class Authority:
     def __init__(self, key: str, certificate: str) -> None:
         self.key, self.certificate = key, certificate

@@ -1,6 +1,7 @@
 """A broker that lives inside one event loop, for tests and simulation."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from paho.mqtt.client import topic_matches_sub
@@ -16,8 +17,9 @@ class MemoryBroker:
         self.fate: Fate = lambda sender, receiver, topic, payload: (0,)
         self.taps: list[Callable[[str, bytes], None]] = []  # Each sees every message, as a subscriber to `#` would.
         self.running = True
+        self.edges: defaultdict[str, MemoryBroker] = defaultdict(_unstarted)  # These are suppliers' own, by URL.
         self._sent = 0
-        self._links: dict[MemoryLink, Sequence[str]] = {}
+        self.subscribers: dict[MemoryLink, Sequence[str]] = {}
         self._routes: dict[str, list[MemoryLink]] = {}
 
     def link(self, name: str = "") -> "MemoryLink":
@@ -25,23 +27,23 @@ class MemoryBroker:
 
     def stop(self) -> None:
         self.running = False
-        for link in self._links:
+        for link in self.subscribers:
             link.broken.set()
 
     def start(self) -> None:
         self.running = True
 
     def subscribe(self, link: "MemoryLink", subscriptions: Sequence[str]) -> None:
-        self._links.pop(link, None)
+        self.subscribers.pop(link, None)
         if subscriptions:
-            self._links[link] = subscriptions
+            self.subscribers[link] = subscriptions
         self._routes.clear()
 
     def route(self, sender: "MemoryLink", topic: str, payload: bytes) -> None:
         for tap in self.taps:
             tap(topic, payload)
         if (links := self._routes.get(topic)) is None:
-            links = [link for link, filters in self._links.items() if any(topic_matches_sub(f, topic) for f in filters)]
+            links = [link for link, filters in self.subscribers.items() if any(topic_matches_sub(f, topic) for f in filters)]
             self._routes[topic] = links
         loop = asyncio.get_running_loop()
         for link in links:
@@ -51,6 +53,11 @@ class MemoryBroker:
                     loop.call_later(delay_s + self._sent % 10**6 * 1e-12, link.deliver, topic, payload)
                 else:
                     loop.call_soon(link.deliver, topic, payload)
+
+
+def _unstarted() -> MemoryBroker:
+    (broker := MemoryBroker()).stop()
+    return broker
 
 
 class MemoryLink:

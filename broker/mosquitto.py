@@ -1,4 +1,4 @@
-"""Mosquitto's config and access rules for a site, and running it."""
+"""Mosquitto's config and access rules for a site's hub and for an edge, and running the hub's."""
 
 import fcntl
 import os
@@ -6,9 +6,11 @@ import pwd
 import shutil
 import signal
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from hushmatch.broker.edge import EdgePlan
 from hushmatch.broker.settings import Address
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import HushmatchError
@@ -16,21 +18,9 @@ from hushmatch.protocol.topics import Topics
 
 INSTALL = "sudo apt install mosquitto (Debian, Raspberry Pi OS), or brew install mosquitto (macOS)"
 
-TLS_LISTENER = """\
-cafile ca.crt
-certfile broker.crt
-keyfile broker.key
-crlfile revoked.crl
-require_certificate true
-use_identity_as_username true
-"""
+EDGE_SOCKET = "supplier.sock"
 
-
-def config(addresses: Sequence[Address]) -> str:
-    """File names are relative, so Mosquitto must start in the folder that holds them."""
-    secure = all(address.tls for address in addresses)
-    text = f"""\
-# Written by hushmatch, and written again by enroll, revoke and renew. Start Mosquitto in this folder.
+TUNING = f"""\
 set_tcp_nodelay true
 max_packet_size {limits.MAX_MESSAGE_BYTES + 1024}
 max_inflight_messages 0
@@ -38,21 +28,63 @@ max_queued_messages 100000
 max_queued_bytes {256 * 2**20}
 retain_available false
 persistence false
-allow_anonymous {"false" if secure else "true"}
-{"acl_file acl" if secure else ""}
 """
+
+TLS_LISTENER = """\
+cafile ca.crt
+certfile broker.crt
+keyfile broker.key
+require_certificate true
+use_identity_as_username true
+"""
+CRL = "crlfile revoked.crl\n"
+
+
+def config(addresses: Sequence[Address]) -> str:
+    """File names are relative, so Mosquitto must start in the folder that holds them."""
+    text = "# Written by hushmatch, and written again by enroll, revoke and renew. Start Mosquitto in this folder.\n"
+    text += TUNING + _admission(all(address.tls for address in addresses))
     for port in dict.fromkeys(address.port for address in addresses):
         here = [address for address in addresses if address.port == port]
-        loopback = (
-            ("127.0.0.1" if here[0].host == "localhost" else here[0].host) if all(a.loopback for a in here) else ""
-        )
-        text += f"\nlistener {port} {loopback}".rstrip() + "\n"
-        text += "protocol websockets\n" * here[0].websocket
-        text += "socket_domain ipv4\n" * (here[0].websocket and ":" not in here[0].host)
-        text += TLS_LISTENER * here[0].tls
+        text += _listener(port, here) + (TLS_LISTENER + CRL) * here[0].tls
     if all(address.websocket for address in addresses):  # Mosquitto will not start with WebSocket listeners alone.
         text += "\nlistener 0 local.sock\n"
     return text
+
+
+def edge_files(plan: EdgePlan) -> dict[str, str]:
+    """A device may write to the supplier under its own login, and read only what the supplier sends to that login."""
+    text = "per_listener_settings true\nlog_type error\nlog_timestamp false\n" + TUNING
+    text += _listener(plan.port, [plan.address]) + _admission(plan.address.tls)
+    files = {}
+    if plan.address.tls:
+        assert plan.tls
+        device = replace(plan.topics, role="device", name="%u")
+        text += TLS_LISTENER + CRL * bool(plan.crl)
+        files = {
+            "acl": f"pattern write {device.to(plan.topics.name)}\npattern read {plan.topics.to(device.name)}\n",
+            "ca.crt": plan.tls.ca,
+            "broker.crt": plan.tls.certificate,
+            "broker.key": plan.tls.key,
+            "revoked.crl": plan.crl,
+        }
+    return files | {"mosquitto.conf": f"{text}\nlistener 0 {EDGE_SOCKET}\n{_admission(False)}"}
+
+
+def interface(addresses: Sequence[Address]) -> str:
+    """Where to listen for these addresses of one port: on loopback, or everywhere."""
+    if not all(address.loopback for address in addresses):
+        return ""
+    return "127.0.0.1" if addresses[0].host == "localhost" else addresses[0].host
+
+
+def _admission(secure: bool) -> str:
+    return "allow_anonymous false\nacl_file acl\n" if secure else "allow_anonymous true\n"
+
+
+def _listener(port: int, here: Sequence[Address]) -> str:
+    text = f"\nlistener {port} {interface(here)}".rstrip() + "\n" + "protocol websockets\n" * here[0].websocket
+    return text + "socket_domain ipv4\n" * (here[0].websocket and ":" not in here[0].host)
 
 
 def access_rules(users: Iterable[tuple[str, Topics]], shared_user: str | None, prefix: str) -> str:
@@ -91,7 +123,10 @@ def become(folder: Path, pid_file: Path) -> NoReturn:
     os.set_inheritable(held, True)  # The lock lasts as long as the broker, which is how `reload` knows the id is live.
     os.chdir(folder)
     if os.geteuid() == 0:
-        _give_up_root()
+        user, group = hand_over(Path())
+        os.setgroups([])
+        os.setgid(group)
+        os.setuid(user)
     os.execv(program, ["mosquitto", "-c", "mosquitto.conf"])
 
 
@@ -107,16 +142,12 @@ def reload(pid_file: Path) -> None:
                 os.kill(int(pid), signal.SIGHUP)
 
 
-def _give_up_root() -> None:
-    """Run as the current folder's owner. If that is root, hand the folder to an unprivileged user first."""
-    status = os.stat(".")
-    user, group = status.st_uid, status.st_gid
-    if user == 0:
-        accounts = {account.pw_name: account for account in pwd.getpwall()}
-        account = accounts.get("mosquitto") or accounts["nobody"]
-        user, group = account.pw_uid, account.pw_gid
-        for name in (*os.listdir(), "."):
-            os.chown(name, user, group, follow_symlinks=False)
-    os.setgroups([])
-    os.setgid(group)
-    os.setuid(user)
+def hand_over(folder: Path) -> tuple[int, int]:
+    """The user and group that root runs Mosquitto as: the folder's owner, or one that the folder is now given to."""
+    if (status := folder.stat()).st_uid:
+        return status.st_uid, status.st_gid
+    accounts = {account.pw_name: account for account in pwd.getpwall()}
+    account = accounts.get("mosquitto") or accounts["nobody"]
+    for path in (*folder.iterdir(), folder):
+        os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+    return account.pw_uid, account.pw_gid

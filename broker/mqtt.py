@@ -8,6 +8,7 @@ import random
 import secrets
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import aiomqtt
@@ -34,6 +35,10 @@ class _Client(aiomqtt.Client):
     receiver: Receiver
     _arrived_bytes = 0
     _abandoned = False
+
+    def use(self, connected: socket.socket) -> None:
+        """paho would connect in a thread, where an address that never answers holds up others, and the exit."""
+        self._client._create_socket_connection = lambda: connected  # type: ignore[method-assign]
 
     def send(self, topic: str, payload: bytes) -> None:
         if len(self._client._out_packet) < MAX_UNSENT_PACKETS:
@@ -117,8 +122,8 @@ class _Client(aiomqtt.Client):
 class MqttLink:
     """Connects to the first of several addresses that answers, starting from a random one."""
 
-    def __init__(self, settings: BrokerSettings, keepalive_s: int = 5) -> None:
-        self._settings, self._keepalive_s = settings, keepalive_s
+    def __init__(self, settings: BrokerSettings, keepalive_s: int = 5, socket_file: Path | None = None) -> None:
+        self._settings, self._keepalive_s, self._socket_file = settings, keepalive_s, socket_file
         self._addresses = random.sample(settings.addresses, len(settings.urls))
         self._password = settings.password()
         self._tls = settings.tls_context() if any(address.tls for address in self._addresses) else None
@@ -134,6 +139,7 @@ class MqttLink:
             client = self._new_client(address)
             client.receiver = receiver
             try:
+                client.use(await self._connect(address))
                 await client.__aenter__()
                 await client.subscribe([(topic, 0) for topic in subscriptions])
                 self._client, retry_s = client, FIRST_RETRY_S
@@ -154,6 +160,22 @@ class MqttLink:
             await asyncio.sleep(retry_s * random.uniform(0.5, 1) / len(self._addresses))
             retry_s = min(2 * retry_s, LAST_RETRY_S)
 
+    async def _connect(self, address: Address) -> socket.socket:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(ATTEMPT_S):
+                if self._socket_file:
+                    transport, _ = await loop.create_unix_connection(asyncio.Protocol, str(self._socket_file))
+                else:  # asyncio sets TCP_NODELAY.
+                    transport, _ = await loop.create_connection(
+                        asyncio.Protocol, address.host, address.port, happy_eyeballs_delay=0.25
+                    )
+        except (TimeoutError, UnicodeError) as error:
+            raise ConnectionError(str(error) or "timed out") from None
+        with contextlib.closing(transport):
+            connected: socket.socket = transport.get_extra_info("socket").dup()
+        return connected
+
     def _new_client(self, address: Address) -> _Client:
         return _Client(
             address.host,
@@ -168,5 +190,4 @@ class MqttLink:
             tls_context=self._tls if address.tls else None,
             transport="websockets" if address.websocket else "tcp",
             websocket_path=address.path if address.websocket else None,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )

@@ -73,9 +73,9 @@ class BrokerSettings(Settings):
     username: str | None = None
     password_file: ConfigPath | None = None
     ca_file: ConfigPath | None = None
-    ca: str | None = Field(None, repr=False)
-    certificate: str | None = Field(None, repr=False)
-    key: str | None = Field(None, repr=False)
+    ca: str | None = Field(default=None, repr=False)
+    certificate: str | None = Field(default=None, repr=False)
+    key: str | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _plain_only_on_loopback(self) -> Self:
@@ -90,6 +90,10 @@ class BrokerSettings(Settings):
     @property
     def addresses(self) -> list[Address]:
         return [Address.parse(url) for url in self.urls]
+
+    def allows_edge(self, edge: Address) -> bool:
+        """An edge may be plain only on a site that is plain on loopback, or that says it is insecure."""
+        return edge.tls or self.insecure or (edge.loopback and not any(address.tls for address in self.addresses))
 
     def password(self) -> str | None:
         return self.password_file.read_text("utf-8-sig").rstrip("\r\n") if self.password_file else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from hushmatch.agents import BrokerUnreachable
 from hushmatch.agents.config.file import load_config
-from hushmatch.agents.operations.doctor import EXPIRY_WARNING_DAYS
+from hushmatch.agents.operations.findings import EXPIRY_WARNING_DAYS
 from hushmatch.agents.operations.inquiry import Inquirer, inquirer
 from hushmatch.agents.site import Enrolled, Site
 from hushmatch.broker import certificates

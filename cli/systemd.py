@@ -63,12 +63,14 @@ def unit(paths: Sequence[Path]) -> str:
     """
     paths = [path.resolve() for path in paths]
     if paths[0].is_dir():
-        name, arguments, writable, senses = "broker", ["broker", str(paths[0])], [Site(paths[0]).folder], False
+        name, arguments, writable = "broker", ["broker", str(paths[0])], [Site(paths[0]).folder]
+        senses, runs_mosquitto = False, True
     else:
         configs = [load_config(path) for path in paths]
         name, arguments = "-".join(config.topics().name for config in configs[:3]), ["run", *map(str, paths)]
         writable = [folder for config in configs for folder in _written(config)]
         senses = any(config.role in ("device", "seller", "agent") for config in configs)
+        runs_mosquitto = any(getattr(config, "edge", None) for config in configs)
     owner = paths[0].stat().st_uid
     in_tmp = any(
         path.is_relative_to(tmp)
@@ -85,7 +87,7 @@ def unit(paths: Sequence[Path]) -> str:
         user=next((account.pw_name for account in pwd.getpwall() if account.pw_uid == owner), owner),
         writable=" ".join(_quoted(str(folder)) for folder in dict.fromkeys(writable)),
         private_tmp="no\nReadWritePaths=/tmp" if in_tmp else "yes",
-        capabilities=DROP_ROOT if name == "broker" and owner == 0 else "",
+        capabilities=DROP_ROOT if runs_mosquitto and owner == 0 else "",
         devices=SENSORS if senses else NO_DEVICES,
     )
 

@@ -19,9 +19,10 @@ from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import embedded_broker, free_port
 from hushmatch.broker.inbox import attach
 from hushmatch.conformance.coordinator_scripts import ManagerScript, PlatformScript
-from hushmatch.conformance.offload_scripts import CONTEXT, TEXT, DeviceScript, SupplierScript
+from hushmatch.conformance.device_script import CONTEXT, IN_FLIGHT, TEXT, DeviceScript
 from hushmatch.conformance.report import Report
 from hushmatch.conformance.stage import Halted, Stage
+from hushmatch.conformance.supplier_script import SupplierScript
 from hushmatch.conformance.trade_scripts import BuyerScript, SellerScript
 from hushmatch.protocol.errors import HushmatchError
 
@@ -40,7 +41,7 @@ SETTINGS: dict[str, dict[str, object]] = {
     "seller": {"collectors": {"first": ["printf", "first"], "second": ["printf", "second"]}},
 }
 TABLES = {
-    "device": f'\n[[jobs]]\nkind = "echo"\ntext = "{TEXT.decode()}"\nevery_s = 0\nin_flight = 20\n',
+    "device": f'\n[[jobs]]\nkind = "echo"\ntext = "{TEXT.decode()}"\nevery_s = 0\nin_flight = {IN_FLIGHT}\n',
     "buyer": '\n[[tasks]]\nname = "first"\nscorer = ["cat"]\nprice = 1\nmax_spend = 2\n',
 }
 OUTPUT_SHOWN_BYTES = 1500

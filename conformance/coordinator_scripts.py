@@ -13,15 +13,16 @@ from hushmatch.protocol.messages import Ack, Call, Commit, Heartbeat, Hello, Mes
 from hushmatch.protocol.offloading import messages as offloading
 from hushmatch.protocol.offloading.messages import (
     NO_TABLE,
-    Ask,
-    Assignment,
     Offer,
     OffloadBody,
     OffloadRoster,
+    Pass,
+    Passes,
+    Request,
     Requests,
     Server,
 )
-from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.rounds.witness import Witness
 from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster, Wanted
 from hushmatch.protocol.trading.stability import Market
@@ -100,9 +101,9 @@ class CoordinatorScript:
             )
         puppet.session = welcome.session
 
-    async def seat(self, puppet: Puppet) -> None:
+    async def seat(self, puppet: Puppet, standing: Message | None = None) -> None:
         await self.join(puppet)
-        puppet.send(self.voters[puppet])
+        puppet.send(standing or self.voters[puppet])
         self.beat(puppet)
         self._beating.append(puppet)
 
@@ -193,17 +194,22 @@ class CoordinatorScript:
             await self.commit(mark, proposal)
 
 
+def _offer(kind: str) -> Offer:
+    return Offer(version=1, servers=[Server(name="main", kinds=[kind], slots=2)], edge=b"")
+
+
 class ManagerScript(CoordinatorScript):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         for number in range(2):
-            supplier = stage.puppet("supplier", f"kit-supplier-{number}")
-            self.voters[supplier], self.free[supplier] = (
-                Offer(version=1, servers=[Server(name="main", kinds=["echo"])]),
-                {"main": 2},
-            )
-        self.device = stage.puppet("device", "kit-device")
-        self.ask = Ask(kind="echo", psi=50, table=NO_TABLE, label=Released(0), fresh=False, avoid=[], ids=[])
+            self.voters[stage.puppet("supplier", f"kit-supplier-{number}")] = _offer("echo")
+        self.device, self.bystander = stage.puppet("device", "kit-device"), stage.puppet("supplier", "kit-bystander")
+        self.request = Request(id=bytes(16), kind="echo", psi=50, table=NO_TABLE, label=Released(0), fresh=0)
+
+    def ask(self, **changes: object) -> Request:
+        request = self.request.model_copy(update={"id": os.urandom(16), **changes})
+        self.device.send(Requests(requests=[request], urgent=True, direct=False))
+        return request
 
     async def market(self) -> None:
         stage, device = self.stage, self.device
@@ -212,14 +218,21 @@ class ManagerScript(CoordinatorScript):
         await self.join(device)
         mark = stage.mark()
         with stage.checking("MAN-3"):
-            device.send(
-                Requests(asks=[self.ask.model_copy(update={"kind": "no such kind", "ids": [1]})], replace=False)
-            )
+            self.ask(kind="no such kind")
             await stage.expect(
                 mark,
                 offloading.Waiting,
                 "Waiting, for an unknown kind",
                 lambda sent: sent.reason == "unknown_kind",
+                to=device.name,
+            )
+        with stage.checking("MAN-6"):
+            await self.seat(self.bystander, _offer("other"))
+            await stage.expect(
+                mark,
+                View,
+                "a View with the new supplier",
+                lambda view: self.bystander.name in view.present,
                 to=device.name,
             )
         with stage.checking("MAN-1"):
@@ -230,7 +243,7 @@ class ManagerScript(CoordinatorScript):
                 "it is not for this kind and the site's grid",
             )
             Channel.check(table.weights, table.shape, 500)
-            self.ask.table = table.id
+            self.request.table = table.id
         with stage.checking("MAN-4"):
             zero = Released(0)
             block = offloading.Block(
@@ -251,38 +264,42 @@ class ManagerScript(CoordinatorScript):
     def stir(self) -> None:
         for supplier in self.voters:
             self.beat(supplier)
-        self.ask.ids = [10 * self.witness.round + n for n in range(2, 5)]
-        self.device.send(Requests(asks=[self.ask], replace=True))
+        self.request = self.ask()
 
     def check(self, proposal: Proposal) -> list[str]:
         roster, body = parse(OffloadRoster, proposal.roster), parse(OffloadBody, proposal.body)
+        with self.stage.checking("MAN-5"):
+            told = self.stage.since(0, Proposal, to=self.bystander.name)
+            require(
+                not told and self.bystander.name not in [o.supplier for o in roster.offers],
+                "it asks a supplier of another kind",
+            )
         offers = {puppet.name: vars(offer)["servers"] for puppet, offer in self.voters.items()}
-        require(
-            all(offers.get(o.supplier) == o.servers for o in roster.offers) and set(body.free) == {2},
-            "it alters an offer",
-        )
-        ids = [id for entry in Fleet(roster).check(proposal.header, body) for id in entry.ids]
-        require(
-            sorted(ids) == self.ask.ids[: sum(body.free)], "it does not serve the requests that there are slots for"
-        )
+        require(all(offers.get(o.supplier) == o.servers for o in roster.offers), "it alters an offer")
+        Fleet(roster).check(proposal.header, body)
+        require(any(self._answers(granted) for granted in body.passes), "it does not grant the request as it was made")
         return [offer.supplier for offer in roster.offers]
 
     async def committed(self, mark: int, commit: Commit) -> None:
         with self.stage.checking("MAN-2"):
-            given = await self.stage.expect(mark, Assignment, "an Assignment", to=self.device.name)
+            given = await self.stage.expect(mark, Passes, "the pass", to=self.device.name)
             require(given.commit == self.witness.last_commit, "it does not hold the commit's envelope")
+            require(any(map(self._answers, given.passes)), "it does not hold the device's pass")
+            roots = [
+                root_from(granted.leaf(), proof) for granted, proof in zip(given.passes, given.proofs, strict=False)
+            ]
             require(
-                sorted(id for entry in given.entries for id in entry.ids) == self.ask.ids,
-                "it does not hold all the device's entries",
+                roots == [commit.header.outcome] * len(given.passes), "a proof does not lead to the header's outcome"
             )
-            roots = [root_from(entry.leaf(), proof) for entry, proof in zip(given.entries, given.proofs, strict=False)]
+            require({p.order for p in given.passes} <= {order.hash() for order in given.orders}, "an order is missing")
+            acks = {(p.codec.credential, p.codec.signer.sign("ack", commit.header.hash())) for p in self.voters}
             require(
-                roots == [commit.header.outcome] * len(given.entries), "a proof does not lead to the header's outcome"
+                acks <= {(c.credential, c.ack) for c in given.suppliers},
+                "a supplier's credential or acknowledgement is missing",
             )
-            require(
-                {puppet.codec.credential for puppet in self.voters} <= set(given.suppliers),
-                "a supplier's credential is missing",
-            )
+
+    def _answers(self, granted: Pass) -> bool:
+        return granted.device == self.device.name and vars(self.request).items() <= vars(granted).items()
 
 
 class PlatformScript(CoordinatorScript):
@@ -319,7 +336,7 @@ class PlatformScript(CoordinatorScript):
                 mark,
                 View,
                 "a View of both sellers",
-                lambda view: sorted(view.sellers) == self.demand.sellers,
+                lambda view: sorted(view.present) == self.demand.sellers,
                 to=self.buyer.name,
             )
 

@@ -61,7 +61,7 @@ class MemberScript:
 
     def welcome(self, nonce: bytes, session: int) -> Welcome:
         terms = TERMS if self.boss.name == "manager" else None
-        return Welcome(nonce=nonce, version=limits.VERSION, session=session, time_ms=0, terms=terms)
+        return Welcome(nonce=nonce, version=limits.VERSION, session=session, time_ms=0, terms=terms, view=None)
 
     async def join(self) -> None:
         stage, boss = self.stage, self.boss
@@ -153,6 +153,7 @@ class MemberScript:
 
 class VoterScript(MemberScript):
     standing_type: type[Message]
+    proposal_type: type[Proposal] = Proposal
 
     def show_commit(self, header: Header) -> None:
         self.boss.send(Commit(header=header))
@@ -169,18 +170,19 @@ class VoterScript(MemberScript):
         with stage.checking("SES-6", vital=True):
             for _ in range(2):
                 await stage.expect(stage.mark(), Heartbeat, "a Heartbeat", within_s=2.2)
-            await self.roll_call()
+            if self.boss.name == "platform":
+                await self.roll_call()
 
     async def roll_call(self) -> Heartbeat:
         """A heartbeat that is up to date with all that has been sent."""
         mark, number = self.stage.mark(), self.session + self.stage.mark()
-        self.boss.send(Call(number=number, tenders=[]))
+        self.boss.send(Call(number=number))
         return await self.stage.expect(
             mark, Heartbeat, "a Heartbeat that answers the Call", lambda beat: beat.call == number
         )
 
     def propose(self, record: Record, body: Model | None = None) -> Proposal:
-        proposal = Proposal(
+        proposal = self.proposal_type(
             header=self.header(record),
             roster=pack(record.roster),
             body=pack(body or record.body),
@@ -196,11 +198,12 @@ class VoterScript(MemberScript):
             for again in (False, True):
                 if again:
                     mark = stage.mark()
-                    self.boss.publish(self.boss.codec.sign(proposal), "the same Proposal, on its own topic")
+                    self.boss.send(proposal, broadcast=False)
                 ack = await stage.expect(
                     mark, Ack, "an Ack of the header's hash", lambda ack: ack.record == proposal.header.hash()
                 )
                 verify(stage.subject_as_peer(self.boss.codec).sign_key, "ack", ack.record, ack.signature)
+                self.last_ack = ack.signature
         return proposal.header
 
     def commit(self, header: Header) -> bytes:

@@ -46,7 +46,7 @@ _ALL = [
     *_each(
         VOTERS,
         SES_5="Send your standing input on joining and on a `resend` notice.",
-        SES_6="Send a `Heartbeat` at least every 2 s, and answer a `Call` with one that repeats its number.",
+        SES_6="Send a `Heartbeat` at least every 2 s. In trading, answer a `Call` with one that repeats its number.",
     ),
     *_each(
         COORDINATORS,
@@ -79,38 +79,47 @@ _ALL = [
         ("device",),
         DEV_1="Use no table that is too sharp for your ε, has unequal rows, or is for another grid.",
         DEV_2="Draw each fresh label with the probabilities that the table gives your cell.",
-        DEV_3="Repeat unanswered requests at least every 2 s, under the same label, and no longer as fresh.",
-        DEV_4="Send no task unless its entry's proof leads to a commit that the manager signed.",
-        DEV_5="Send a granted task to its supplier, citing the commit, and confirm its result with `Done`.",
-        DEV_6="Poll a supplier that has not answered, and ask for another only after five silent polls over a "
-        "working link.",
+        DEV_3="Repeat an unanswered request unchanged, at least every 2 s, for as long as you wait for it.",
+        DEV_4="Use no pass unless its proof leads to a commit that the manager signed.",
+        DEV_5="Send each task to a server of its pass, with its ticket, under a new id at or above your floor.",
+        DEV_6="Poll a supplier that has not answered, and move the task only after five silent polls.",
+        DEV_7="Treat `busy` as final for an attempt: send the task again only under a new id.",
     ),
     *_each(
         ("device",),
         False,
-        DEV_7="Store each release and its charge before sending it, and release on a schedule that ignores the "
+        DEV_8="Store each release and its charge before sending it, and release on a schedule that ignores the "
         "context.",
-        DEV_8="List a request in `learn` only if it drew its own label, and for one supplier only.",
-        DEV_9="Accept or decline on released values only.",
+        DEV_9="Send a `lesson` only with the first attempt of a task that drew its own label.",
+        DEV_10="Let nothing that you send through the hub depend on the true context, or on what happened at an edge, "
+        "except that no edge took a task.",
+        DEV_11="Contact an edge only if your config allows it, and its supplier signed the address.",
     ),
     *_each(
         ("supplier",),
-        SUP_1="Run a granted task and return its result.",
-        SUP_2="Run a task once, and repeat the same result, however often it is sent or polled.",
+        SUP_1="Run a task that comes under a pass that you acknowledged, and return its result.",
+        SUP_2="Run an attempt once, and repeat the same result, however often it is sent or polled.",
         SUP_3="Fetch a large task in chunks, and serve a large result in chunks.",
         SUP_4="Release blocks after their epoch ends, and repeat a `Report` unchanged until it is filed.",
+        SUP_5="Refuse a task whose pass is another device's.",
+        SUP_6="Answer `busy` at once when a server's slots are taken, and never run that attempt.",
     ),
     *_each(
         ("supplier",),
         False,
-        SUP_5="Put each outcome in one block, and add discrete Laplace noise of scale 2Q/ε to each sum.",
+        SUP_7="Put each outcome in at most one block, and add discrete Laplace noise of scale 2Q/ε to each sum.",
+        SUP_8="Report nothing of a task that came through your edge, unless it has a `lesson`.",
+        SUP_9="Store the highest id that a device has used before you run that attempt or turn it away.",
+        SUP_10="Refuse a pass a day after you acknowledged it.",
     ),
     *_each(
         ("manager",),
         MAN_1="Answer a `TableRequest` with a table that passes the device's check.",
-        MAN_2="After a commit, send each device its entries, with proofs and its suppliers' credentials.",
+        MAN_2="After a commit, send each device its passes, with proofs, orders and its suppliers' acknowledgements.",
         MAN_3="Answer requests that no server can take with `Waiting` and the reason.",
         MAN_4="Answer every `Report` with `Filed`, a repeated one too.",
+        MAN_5="Send a proposal only to the suppliers of the kinds that it serves.",
+        MAN_6="Send devices a `View` when a supplier comes or goes.",
     ),
     *_each(
         ("seller",),

@@ -13,13 +13,14 @@ from hushmatch.conformance.requirements import REQUIREMENTS
 from hushmatch.conformance.vectors import all_vectors
 from hushmatch.protocol import limits
 from hushmatch.protocol.asks.table import ASK
+from hushmatch.protocol.offloading.table import OFFLOAD
 from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.sessions.table import SESSION
 from hushmatch.protocol.topics import HEARS, Topics
 from hushmatch.protocol.values import MAX_INTEGER, NAME_PATTERN
 
-STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND, "ASK": ASK}
+STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND, "OFFLOAD": OFFLOAD, "ASK": ASK}
 SECTION = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -46,14 +46,14 @@ class Puppet:
         self.stage, self.codec, self.topics, self.name = stage, codec, topics, topics.name
         self.session = self.serial = 0
 
-    def send(self, *messages: Message) -> bytes:
+    def send(self, *messages: Message, broadcast: bool = True) -> bytes:
         """Seal or sign for the subject, as the messages require, and publish."""
         if signed := ROUTES[type(messages[0])].signed:
             raw = self.codec.sign(messages[0])
         else:
             self.serial += bool(self.session)
             raw = self.codec.seal(self.stage.subject_as_peer(self.codec), messages, self.session, self.serial)
-        broadcast = signed and self.topics.role in BROADCAST
+        broadcast = broadcast and signed and self.topics.role in BROADCAST
         self.publish(raw, ", ".join(map(brief, messages)), BROADCAST[self.topics.role] if broadcast else None)
         return raw
 

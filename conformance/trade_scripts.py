@@ -141,7 +141,7 @@ class BuyerScript(VoterScript):
         stage, names = self.stage, sorted(seller.name for seller in self.sellers)
         with stage.checking("BUY-1", vital=True):
             mark = stage.mark()
-            self.boss.send(View(version=1, revocations=b"", sellers=names))
+            self.boss.send(View(version=1, revocations=b"", present=names))
             await stage.expect(
                 mark,
                 Demand,

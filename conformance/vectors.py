@@ -10,9 +10,9 @@ from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Credential, Keys, Signer
-from hushmatch.protocol.messages import Header, Message
-from hushmatch.protocol.offloading.messages import Ask, Offered, OffloadBody, OffloadRoster, Scored, Server
-from hushmatch.protocol.offloading.selection import Fleet, tree_of
+from hushmatch.protocol.messages import Header, KindTerms, Message
+from hushmatch.protocol.offloading.messages import Offered, OffloadBody, OffloadRoster, Order, Pass, Server
+from hushmatch.protocol.offloading.passes import in_order, tree_of
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import HEARS
 from hushmatch.protocol.trading.messages import Demand, Listing, Preferences, Published, TradeBody, TradeRoster, Wanted
@@ -36,7 +36,7 @@ def codec_of(role: Role, site: Signer = SITE) -> Codec:
 def all_vectors() -> Any:
     agents = {role: vars(keys_of(role)) | {"credential": codec_of(role).credential} for role in HEARS}
     vectors = {"format": 1, "note": NOTE, "site_key": SITE.public, "agents": agents, "messages": list(_messages())}
-    return _plain(vectors | {"tables": _tables(), "selections": _selections(), "matchings": _matchings()})
+    return _plain(vectors | {"tables": _tables(), "passes": _passes(), "matchings": _matchings()})
 
 
 def _example(schema: dict[str, Any], known: dict[str, Any]) -> Any:
@@ -129,33 +129,42 @@ def _record(roster: Model, body: Model, outcome: bytes) -> dict[str, Any]:
     }
 
 
-def _selections() -> list[dict[str, Any]]:
-    offers = [
-        Offered(supplier=name, owner=name, servers=[Server(name="main", kinds=["echo"])]) for name in ("a", "b", "c")
-    ]
-    fleet, free = Fleet(OffloadRoster(offers=offers)), [2, 1, 5]
+def _passes() -> list[dict[str, Any]]:
+    servers = [Server(name="main", kinds=["echo"], slots=2)]
+    roster = OffloadRoster(offers=[Offered(supplier=name, owner=name, servers=servers) for name in ("a", "b", "c")])
 
-    def request(device: str, ids: list[int], avoid: list[str], scores: list[int | None]) -> Scored:
-        ask = Ask(kind="echo", psi=50, table=b"table", label=Released(1), fresh=True, avoid=avoid, ids=ids)
-        return Scored(device=device, ask=ask, scores=scores)
+    def case(why: str, order: Order, valid: bool = False, committed: int = 3) -> dict[str, Any]:
+        passes = [
+            Pass(
+                id=bytes([n]) * 16,
+                kind="echo",
+                psi=50,
+                table=b"table",
+                label=Released(1),
+                fresh=n,
+                device=f"d{n}",
+                terms=KindTerms(max_price=2**40, max_latency_ms=10_000),
+                revocations=0,
+                once=False,
+                order=order.hash(),
+            )
+            for n in range(3)
+        ]
+        body, tree = (
+            OffloadBody(passes=passes, orders=[order], epochs={"echo": 0}, left_out=[]),
+            tree_of(passes[:committed]),
+        )
+        proved = (
+            {"leaves": [p.leaf() for p in passes], "proofs": [tree.proof(n) for n in range(committed)]} if valid else {}
+        )
+        return {"valid": valid, "why": why, **_record(roster, body, tree.root), **proved}
 
-    requests = [request("d1", [1, 2], [], [500, 900, 500]), request("d2", [2**40, 4], ["c"], [100, None, 800])]
-    body = OffloadBody(free=list(free), requests=requests, epochs={"echo": 0}, left_out=[])
-    entries = [entry for scored in requests for entry in fleet.serve(scored, free)]
-    tree = tree_of(entries)
-    right = {
-        "entries": entries,
-        "leaves": [e.leaf() for e in entries],
-        "proofs": [tree.proof(n) for n in range(len(entries))],
-    }
+    right = in_order({"a/main": 500, "b/main": 900, "c/main": 500})
     return [
-        {
-            "valid": True,
-            "why": "a full server, a tie and an avoided supplier",
-            **_record(fleet.roster, body, tree.root),
-            **right,
-        },
-        {"valid": False, "why": "an entry is dropped", **_record(fleet.roster, body, tree_of(entries[1:]).root)},
+        case("three passes, with a tie in their order", right, valid=True),
+        case("a pass is dropped", right, committed=2),
+        case("the tie is broken the wrong way", Order(servers=["b/main", "c/main", "a/main"], scores=right.scores)),
+        case("a server is left out", in_order({"a/main": 500, "b/main": 900})),
     ]
 
 

@@ -6,20 +6,17 @@ import hashlib
 import math
 import random
 import statistics
-import struct
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from hushmatch.agents import Buyer, Device, Manager, Platform, Seller, Supplier, Task
-from hushmatch.agents.config.file import load_config
-from hushmatch.agents.offloading.manager.config import ManagerConfig
 from hushmatch.agents.runtime.facade import Facade, runner_of
-from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
+from hushmatch.broker.embedded import free_port
+from hushmatch.lab.distance import Distant, EmbeddedEdge
 
-A = TypeVar("A", bound=Facade[Any])
 Place = tuple[float, float]
 
 SUPPLIERS: dict[str, Place] = {"north": (0.5, 0.92), "south-west": (0.1, 0.15), "south-east": (0.9, 0.15)}
@@ -33,16 +30,37 @@ SENSOR_ERRORS = {
     "phone-6": 7.0,
 }
 DISTRICTS = {"harbour": 11.0, "old-town": 14.5}  # These are their true temperatures.
-DEVICES = 3
-IN_FLIGHT = 75
-ACROSS_S = 0.6  # This is a trip across the whole map. Trips grow with the square of the distance, as radio retries do.
-SLOT_S = 0.04  # Results leave in time slots, and so share messages, since the embedded broker carries few.
+DEVICES = 8
+EVERY_S = 0.05  # A device offloads no more often than this.
+CROSSING_S = 8.0  # A device takes this long to cross the map.
+ACROSS_S = 0.3  # This is a trip across the whole map. Trips grow with the square of the distance, as radio retries do.
 ROUND_INTERVAL_S = 0.03
-PLACE = struct.Struct("dd")
 WORK: dict[str, Callable[[bytes], bytes]] = {
     "compress": zlib.compress,
     "hash": lambda data: hashlib.sha256(data).digest(),
 }
+
+
+@dataclass
+class Walker:
+    """Goes in a straight line to one random place after another."""
+
+    rng: random.Random
+    edges: dict[str, Place]
+
+    def __post_init__(self) -> None:
+        self._goal = self.rng.random(), self.rng.random()
+        self.place = self.rng.random(), self.rng.random()
+
+    def walk(self, seconds: float) -> None:
+        share = min(1.0, seconds / CROSSING_S / math.dist(self.place, self._goal))
+        x, y = (here + share * (there - here) for here, there in zip(self.place, self._goal, strict=True))
+        self.place = min(1.0, max(0.0, x)), min(1.0, max(0.0, y))
+        if share == 1:
+            self._goal = self.rng.random(), self.rng.random()
+
+    def trip_s(self, url: str) -> float:
+        return _trip_s(self.place, self.edges[url]) if url in self.edges else 0.0
 
 
 @dataclass
@@ -52,6 +70,7 @@ class Demo:
     rng: random.Random
     # Each offload adds the trips to the chosen server, to a random one and to the nearest.
     trips_s: list[tuple[float, float, float]] = field(default_factory=list)
+    direct: int = 0
     errors: list[float] = field(default_factory=list)
     devices: list[Device] = field(default_factory=list)
     suppliers: list[Supplier] = field(default_factory=list)
@@ -63,6 +82,7 @@ class Demo:
         chosen, at_random, nearest = (1000 * statistics.fmean(column) for column in zip(*trips, strict=True))
         return {
             "offloads": len(self.trips_s),
+            "direct_offloads": self.direct,
             "trades": len(self.errors),
             "trip_ms": {"learned": chosen, "random": at_random, "best": nearest},
             "reading_error_c": {
@@ -71,23 +91,26 @@ class Demo:
                 "best": statistics.fmean(sorted(SENSOR_ERRORS.values())[: len(DISTRICTS)]) * math.sqrt(2 / math.pi),
             },
             "privacy": {
-                "daily_budget_lifted": True,
-                "epsilon_per_request": _most_per_secret(self.devices),
+                "epsilon_per_device": max((device.epsilon_spent for device in self.devices), default=0),
                 "epsilon_of_all_devices": sum(device.epsilon_spent for device in self.devices),
                 "epsilon_per_outcome": _most_per_secret(self.suppliers),
                 "epsilon_per_score": _most_per_secret(self.buyers),
             },
         }
 
-    async def offload(self, device: Device) -> None:
+    async def offload(self, device: Device, walker: Walker) -> None:
+        loop = asyncio.get_running_loop()
         while True:
-            place, kind = (self.rng.random(), self.rng.random()), "compress" if self.rng.random() < 0.8 else "hash"
+            began, kind = loop.time(), "compress" if self.rng.random() < 0.8 else "hash"
             data = f"reading {self.rng.random()} ".encode() * 20
-            result = await device.offload(kind, PLACE.pack(*place) + data, context=place)
+            result = await device.offload(kind, data, context=walker.place)
             if result.data != WORK[kind](data) or not result.supplier:
                 raise RuntimeError(f"{result.supplier} returned a wrong result")
-            trips = {name: _trip_s(place, there) for name, there in SUPPLIERS.items()}
+            trips = {name: _trip_s(walker.place, there) for name, there in SUPPLIERS.items()}
             self.trips_s.append((trips[result.supplier], statistics.fmean(trips.values()), min(trips.values())))
+            self.direct += result.route == "direct"
+            await asyncio.sleep(began + EVERY_S - loop.time())
+            walker.walk(loop.time() - began)
 
     async def buy(self, buyer: Buyer) -> None:
         async for delivery in buyer.buy(*(Task("temperature", {"district": name}) for name in DISTRICTS)):
@@ -104,51 +127,32 @@ def _trip_s(here: Sequence[float], there: Sequence[float]) -> float:
     return ACROSS_S * math.dist(here, there) ** 2
 
 
-def _handlers(here: Place) -> dict[str, Callable[[bytes], Awaitable[bytes]]]:
-    """All agents share one machine, so each server waits out the trip that its distance would cost."""
-
-    def handler(work: Callable[[bytes], bytes]) -> Callable[[bytes], Awaitable[bytes]]:
-        async def handle(task: bytes) -> bytes:
-            trip_s = _trip_s(here, PLACE.unpack_from(task))
-            await asyncio.sleep(trip_s + -(asyncio.get_running_loop().time() + trip_s) % SLOT_S)
-            return work(task[PLACE.size :])
-
-        return handle
-
-    return {kind: handler(work) for kind, work in WORK.items()}
-
-
 def _thermometer(error: float, rng: random.Random) -> Callable[[Task], bytes]:
     return lambda task: f"{rng.gauss(DISTRICTS[task.params['district']], error):.2f}".encode()
 
 
 @contextlib.asynccontextmanager
-async def running_demo(site: Site, host_for: Callable[[str], Host] = lambda name: Host()) -> AsyncIterator[Demo]:
-    """`host_for` gives each agent its machine, from which all randomness comes."""
-    demo = Demo(random.Random(host_for("world").token(16)))
-    manager = load_config(site.path("manager"))
-    assert isinstance(manager, ManagerConfig)
-    manager.max_latency_s = 2 * ACROSS_S
+async def running_demo(site: Site) -> AsyncIterator[Demo]:
+    demo = Demo(random.Random())
+    edges = {f"mqtt://127.0.0.1:{free_port()}": place for place in SUPPLIERS.values()}
+    plain_edges = {"insecure": True}  # They are on loopback, and are plain even if the hub is not.
     async with contextlib.AsyncExitStack() as stack:
-
-        async def start(agent: A) -> A:
-            runner_of(agent).host = host_for(agent.name)
-            await stack.enter_async_context(agent)
-            return agent
-
-        await start(Manager(manager))
+        start = stack.enter_async_context
+        await start(Manager(site.path("manager")))
         await start(Platform(site.path("platform")))
-        for path, place in zip(site.enroll("supplier", list(SUPPLIERS)), SUPPLIERS.values(), strict=True):
-            demo.suppliers.append(await start(Supplier(path, _handlers(place))))
+        for name, (edge, place) in zip(SUPPLIERS, edges.items(), strict=True):
+            settings = {"edge": edge, "servers": [{"name": "main", "position": list(place)}]}
+            [path] = site.enroll("supplier", [name], settings, login=plain_edges)
+            demo.suppliers.append(await start(Supplier(path, WORK, host=EmbeddedEdge())))
         for path, error in zip(site.enroll("seller", list(SENSOR_ERRORS)), SENSOR_ERRORS.values(), strict=True):
             await start(Seller(path, {"temperature": _thermometer(error, demo.rng)}))
-        for path in site.enroll(
-            "device", [f"pi-{n + 1}" for n in range(DEVICES)], {"daily_budget": math.inf, "psi": 0.0}
-        ):
-            demo.devices.append(await start(Device(path)))
+        walkers = [Walker(demo.rng, edges) for _ in range(DEVICES)]
+        paths = site.enroll("device", [f"pi-{n + 1}" for n in range(DEVICES)], {"direct": True}, login=plain_edges)
+        for path, walker in zip(paths, walkers, strict=True):
+            demo.devices.append(await start(Device(path, host=Distant(walker.trip_s))))
         demo.buyers.append(await start(Buyer(site.enroll("buyer", ["city"])[0])))
         async with asyncio.TaskGroup() as group:
-            work = [group.create_task(demo.offload(device)) for device in demo.devices for _ in range(IN_FLIGHT)]
+            work = [group.create_task(demo.offload(*each)) for each in zip(demo.devices, walkers, strict=True)]
             work.append(group.create_task(demo.buy(demo.buyers[0])))
             try:
                 yield demo

@@ -43,9 +43,9 @@ class Bench:
         return paths
 
     @contextlib.asynccontextmanager
-    async def offloading(self, devices: int = 1) -> AsyncIterator[list[Device]]:
+    async def offloading(self, devices: int = 1, **settings: object) -> AsyncIterator[list[Device]]:
         agents = [Supplier(path, {"echo": echo}) for path in self.enroll("supplier", 3)]
-        fleet = [Device(path) for path in self.enroll("device", devices, daily_budget=math.inf)]
+        fleet = [Device(path) for path in self.enroll("device", devices, **settings)]
         async with together([Manager(self.site.path("manager", self.zone)), *agents, *fleet]):
             await asyncio.gather(*(one_offload(device)() for device in fleet))
             yield fleet

@@ -41,9 +41,13 @@ class Budget:
         return cls(cost_milli, cap_to_milli(daily_budget), cap_milli, slowing=fixed or lifetime_budget is None)
 
     @property
+    def is_spaced(self) -> bool:
+        return math.isfinite(self.daily_milli)
+
+    @property
     def gap_s(self) -> float:
         """The wait after the last release. If ε has been lowered since, that release is still paid off in full."""
-        if math.isinf(self.daily_milli):
+        if not self.is_spaced:
             return 0.0
         per_day = self.daily_milli // max(self.cost_milli, self.last_cost_milli)
         return DAY_S / max(1, per_day) * (2.0 ** min(self.releases - 1, 40) if self.slowing else 1)

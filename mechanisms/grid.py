@@ -55,6 +55,10 @@ class Grid:
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         return Secret([(cell.reveal() // s % n + 0.5) / n for s, n in zip(strides, self.shape, strict=True)])
 
+    def scaled(self, context: Context) -> list[float]:
+        """With every feature scaled to [0, 1]."""
+        return [(x - a.low) / (a.high - a.low) for x, a in zip(self.in_order(context), self.axes, strict=True)]
+
     def in_order(self, context: Context) -> tuple[float, ...]:
         if isinstance(context, Mapping):
             if set(context) != {axis.name for axis in self.axes}:

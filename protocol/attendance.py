@@ -39,7 +39,7 @@ class Attendance:
 
 
 class Allowance:
-    """A member's free slots, or matches allowed: what it last stated, less what rounds have taken since.
+    """The matches that a buyer allows: what it last stated, less what rounds have taken since.
 
     The coordinator keeps one to fill records, and the member keeps the same to check them.
     """

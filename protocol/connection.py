@@ -2,6 +2,7 @@
 
 import hmac
 import math
+from collections import deque
 
 from hushmatch.protocol.errors import BrokerUnreachable, IdentityInUse
 from hushmatch.protocol.output import Output
@@ -9,6 +10,7 @@ from hushmatch.protocol.output import Output
 ECHO, STARTING, TAKEN = b"e", b"s", b"t"
 RETRY_S = 0.25
 REMEMBERED_PROBES = 256
+DOUBT_S = 1.0
 
 
 class Connection:
@@ -18,14 +20,21 @@ class Connection:
         self.problem: str | None = "no answer yet"
         self.has_worked = False
         self.steady_since = -math.inf  # This is when the link last came back, if it has ever been away.
+        self.round_trip_s = 0.0  # This is the least of the last few, since a probe may queue behind other messages.
         self._name, self._secret, self._instance, self._out = name, secret, instance, out
         self._connected = False
         self._last_number = 0
         self._sent_at: dict[int, float] = {}
+        self._round_trips_s: deque[float] = deque(maxlen=4)
+        self._unanswered_since = math.inf
 
     def outage(self) -> BrokerUnreachable | None:
         """The error for a caller, if the link does not work."""
         return BrokerUnreachable(f"{self._name} cannot reach its broker: {self.problem}") if self.problem else None
+
+    def in_doubt(self, now: float) -> bool:
+        """Whether a probe is overdue. A link can die silently, and is then known to be down only much later."""
+        return now - self._unanswered_since > DOUBT_S + 2 * self.round_trip_s
 
     def link_up(self, now: float) -> None:
         self._connected = True
@@ -47,6 +56,7 @@ class Connection:
     def probe(self, now: float) -> None:
         """Send a probe after all else that this turn sends, so that its echo shows that the rest has left."""
         self._last_number += 1
+        self._unanswered_since = min(self._unanswered_since, now)
         self._sent_at[self._last_number] = now
         self._sent_at.pop(self._last_number - REMEMBERED_PROBES, None)
         kind = ECHO if self.has_worked else STARTING
@@ -66,7 +76,9 @@ class Connection:
         if self.problem and self.has_worked:
             self.steady_since = now
             self._out.counters["reconnections"] += 1
-        self.problem, self.has_worked = None, True
+        self._round_trips_s.append(now - sent_at)
+        self.problem, self.has_worked, self.round_trip_s = None, True, min(self._round_trips_s)
+        self._unanswered_since = math.inf
         return sent_at
 
     def _with_mac(self, probe: bytes) -> bytes:

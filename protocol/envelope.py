@@ -43,6 +43,7 @@ class Envelope:
     messages: list[Message]
     raw: bytes = field(repr=False)
     received_at: float = 0.0
+    direct: bool = False  # It came through an edge, and not through the hub.
 
 
 class SplitEnvelope(NamedTuple):

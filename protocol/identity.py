@@ -63,6 +63,7 @@ class Revocations(Model):
 
     version: Count
     keys: list[Hash]
+    crl: str = ""  # These are their TLS certificates, as a PEM revocation list for edges. A site may have none.
 
     def issue(self, site: Signer) -> bytes:
         return site.attach("revocations", pack(self))

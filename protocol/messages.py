@@ -12,8 +12,6 @@ from hushmatch.protocol.values import (
     Kind,
     Model,
     Name,
-    Noised,
-    Percent,
     Piece,
     Signature,
     Size,
@@ -59,6 +57,16 @@ class Terms(Model):
         return self.kinds.get(kind, self.default)
 
 
+class View(Message):
+    """What a member must know of the others."""
+
+    version: Count = Field(description="Changes whenever the contents do.")
+    revocations: bytes = Field(description="The site's signed revocations, or empty.")
+    present: list[Name] = Field(
+        description="For a buyer, the sellers to rank; for a device, the suppliers that are up."
+    )
+
+
 class Welcome(Message):
     """Opens a session."""
 
@@ -67,6 +75,7 @@ class Welcome(Message):
     session: Count = Field(description="Goes in every later envelope to the coordinator.")
     time_ms: Count = Field(description="The coordinator's wall clock, for diagnosis only. No rule depends on it.")
     terms: Terms | None = Field(description="From the manager; nil from the platform.")
+    view: View | None = Field(description="For a device, so that a stored pass can be used at once; otherwise nil.")
 
 
 class Notice(Message):
@@ -81,7 +90,7 @@ class Heartbeat(Message):
 
     standing: Count = Field(description="The version of its standing input; 0 from a device.")
     as_of: Count = Field(description="The last committed round that `free` accounts for.")
-    free: dict[Name, Count] = Field(description="Free slots by server, or matches allowed by task id.")
+    free: dict[Name, Count] = Field(description="From a buyer, matches allowed by task id; otherwise empty.")
     view: Count = Field(description="The version of the last `View` it received in this session, or 0.")
     call: Count = Field(description="The number of the last `Call` it received in this session, or 0.")
 
@@ -90,27 +99,16 @@ class Goodbye(Message):
     """Leaves at once, so that no round waits for the sender."""
 
 
-class View(Message):
-    """What a member must know of the others."""
+class RevocationList(Message):
+    """Passes the site's revocations on to a member that has older ones, or that is itself revoked."""
 
-    version: Count = Field(description="Changes whenever the contents do.")
-    revocations: bytes = Field(description="The site's signed revocations, or empty.")
-    sellers: list[Name] = Field(description="For a buyer, the sellers to rank; otherwise empty.")
-
-
-class Tender(Model):
-    """A request that suppliers are asked to bid for."""
-
-    kind: Kind = Field(description="The kind of task.")
-    psi: Percent = Field(description="The weight of price against reliability.")
-    label: Noised = Field(description="A packed, noised point.")
+    signed: bytes = Field(description="As in a `View`. Whoever has newer ones answers with those.")
 
 
 class Call(Message):
     """Asks every voter for a `Heartbeat` now, before a proposal."""
 
     number: Count = Field(description="The heartbeat repeats it.")
-    tenders: list[Tender] = Field(description="Under a bidding policy, what to bid for; otherwise empty.")
 
 
 class Header(Model):
@@ -121,7 +119,7 @@ class Header(Model):
     previous: Hash = Field(description="The hash of the round before; zeros for the first.")
     roster: Hash = Field(description="The hash of the standing inputs.")
     body: Hash = Field(description="The hash of this round's own inputs.")
-    outcome: Hash = Field(description="The Merkle root of the entries, or the hash of the matching.")
+    outcome: Hash = Field(description="The Merkle root of the passes, or the hash of the matching.")
 
     def hash(self) -> bytes:
         return digest_of("record", self.round, self.attempt, self.previous, self.roster, self.body, self.outcome)
@@ -134,6 +132,10 @@ class Proposal(Message):
     roster: bytes = Field(description="An encoded `OffloadRoster` or `TradeRoster`.")
     body: bytes = Field(description="An encoded `OffloadBody` or `TradeBody`.")
     last_commit: bytes = Field(description="The envelope of the previous `Commit`, for those who missed it, or empty.")
+
+
+class SealedProposal(Proposal):
+    """A `Proposal` that the broker must not read. Each voter is sent its own."""
 
 
 class Ack(Message):
@@ -159,7 +161,7 @@ class Commit(Message):
 class Fetch(Message):
     """Asks for pieces of a payload that was too large to travel inline."""
 
-    id: Count = Field(description="The id of the request or the delivery, or as between users' agents.")
+    id: Count = Field(description="The id of the attempt or the delivery, or as between users' agents.")
     offsets: Annotated[list[Size], Field(max_length=16)] = Field(description="Multiples of the chunk size.")
 
 

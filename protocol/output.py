@@ -31,20 +31,21 @@ class Output:
         self.writes = writes
         self.signed: list[tuple[str, bytes]] = []
         self.sealed: dict[Peer, list[tuple[Message, int]]] = {}
+        self.direct: dict[Peer, list[tuple[Message, int]]] = {}
         self.probes: list[bytes] = []
         self.tick_at = math.inf
         self.log_lines: list[LogLine] = []
         self.counters: Counter[str] = Counter()
 
-    def send(self, peer: Peer, message: Message, payload_bytes: int = 256) -> None:
-        """Queue a message to be sealed. Those for one peer share an envelope."""
-        self.sealed.setdefault(peer, []).append((message, payload_bytes))
+    def send(self, peer: Peer, message: Message, payload_bytes: int = 256, direct: bool = False) -> None:
+        """Queue a message to be sealed, for the hub or for an edge. Those for one peer share an envelope."""
+        (self.direct if direct else self.sealed).setdefault(peer, []).append((message, payload_bytes))
 
-    def send_chunks(self, peer: Peer, fetch: Fetch, data: bytes) -> None:
+    def send_chunks(self, peer: Peer, fetch: Fetch, data: bytes, direct: bool = False) -> None:
         """A peer gets a bounded number in one turn, however often it asks."""
-        queued = sum(type(message) is Chunk for message, _ in self.sealed.get(peer, ()))
+        queued = sum(type(message) is Chunk for message, _ in (self.direct if direct else self.sealed).get(peer, ()))
         for chunk in islice(transfer.chunks(fetch, data), max(0, MAX_CHUNKS_PER_TURN - queued)):
-            self.send(peer, chunk, limits.ENVELOPE_BYTES)
+            self.send(peer, chunk, limits.ENVELOPE_BYTES, direct)
 
     def send_signed(self, recipient: str, envelope: bytes) -> None:
         self.signed.append((recipient, envelope))

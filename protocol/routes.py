@@ -28,7 +28,7 @@ def _sealed(*pairs: Pair) -> Route:
 
 FROM_VOTERS: list[Pair] = [("supplier", "manager"), ("buyer", "platform"), ("seller", "platform")]
 FROM_MEMBERS: list[Pair] = [("device", "manager"), *FROM_VOTERS]
-TO_VOTERS = [(to, sender) for sender, to in FROM_VOTERS]
+TO_TRADERS: list[Pair] = [("platform", "buyer"), ("platform", "seller")]
 TO_MEMBERS = [(to, sender) for sender, to in FROM_MEMBERS]
 BETWEEN_AGENTS: Pair = ("agent", "agent")
 
@@ -39,8 +39,10 @@ ROUTES: dict[type[Message], Route] = {
     shared.Heartbeat: _sealed(*FROM_MEMBERS),
     shared.Goodbye: _sealed(*FROM_MEMBERS),
     shared.View: _sealed(*TO_MEMBERS),
-    shared.Call: _signed(*TO_VOTERS),
-    shared.Proposal: _signed(*TO_VOTERS),
+    shared.RevocationList: _sealed(("device", "supplier"), ("supplier", "device"), BETWEEN_AGENTS),
+    shared.Call: _signed(*TO_TRADERS),
+    shared.Proposal: _signed(*TO_TRADERS),
+    shared.SealedProposal: _sealed(("manager", "supplier")),
     shared.Ack: _sealed(*FROM_VOTERS),
     shared.Refusal: _sealed(*FROM_VOTERS),
     shared.Commit: _signed(*TO_MEMBERS),
@@ -49,18 +51,19 @@ ROUTES: dict[type[Message], Route] = {
     shared.Inquiry: _signed(("operator", "manager"), ("operator", "platform")),
     shared.Status: _sealed(("manager", "operator"), ("platform", "operator")),
     offloading.Offer: _sealed(("supplier", "manager")),
+    offloading.Tenders: _sealed(("manager", "supplier")),
     offloading.Bids: _sealed(("supplier", "manager")),
     offloading.TableRequest: _sealed(("device", "manager")),
     offloading.Table: _sealed(("manager", "device")),
     offloading.Requests: _sealed(("device", "manager")),
     offloading.Complaint: _sealed(("device", "manager")),
     offloading.Waiting: _sealed(("manager", "device")),
-    offloading.Assignment: _sealed(("manager", "device")),
+    offloading.Passes: _sealed(("manager", "device")),
     offloading.Tasks: _sealed(("device", "supplier")),
     offloading.Poll: _sealed(("device", "supplier")),
-    offloading.Decline: _sealed(("device", "supplier")),
     offloading.Done: _sealed(("device", "supplier")),
     offloading.Progress: _sealed(("supplier", "device")),
+    offloading.Room: _sealed(("supplier", "device")),
     offloading.Results: _sealed(("supplier", "device")),
     offloading.Failure: _sealed(("supplier", "device")),
     offloading.Report: _sealed(("supplier", "manager")),
@@ -75,7 +78,6 @@ ROUTES: dict[type[Message], Route] = {
     asks.Reminder: _sealed(BETWEEN_AGENTS),
     asks.Outstanding: _sealed(BETWEEN_AGENTS),
     asks.Answers: _sealed(BETWEEN_AGENTS),
-    asks.RevocationList: _sealed(BETWEEN_AGENTS),
 }
 
 MESSAGES = {message.__name__: message for message in ROUTES}

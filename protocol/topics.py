@@ -32,6 +32,12 @@ def heartbeat_s(role: Role) -> float:
     return limits.HEARTBEAT_S if role in VOTERS else limits.DEVICE_HEARTBEAT_S
 
 
+def login_of(name: str, sign_key: bytes) -> str:
+    """The name in an agent's TLS certificate. On an edge it stands in topics for a device's own name, so that one
+    access rule covers every device."""
+    return f"{name}-{sign_key[:6].hex()}"
+
+
 @dataclass(frozen=True)
 class Topics:
     """The topics of one agent."""
@@ -44,6 +50,10 @@ class Topics:
     def to(self, recipient: str) -> str:
         return f"{self.prefix}/{self.zone}/{recipient}/{self.role}/{self.name}"
 
+    def inbox(self, role: Role) -> str:
+        """One filter for all that agents in this role send here."""
+        return f"{self.prefix}/{self.zone}/{self.name}/{role}/+"
+
     @property
     def probe(self) -> str:
         """What an agent publishes here comes back to it, which proves that its link works."""
@@ -52,7 +62,7 @@ class Topics:
     @property
     def subscriptions(self) -> list[str]:
         base = f"{self.prefix}/{self.zone}"
-        filters = [f"{base}/{self.name}/{role}/+" for role in HEARS[self.role]]
+        filters = [self.inbox(role) for role in HEARS[self.role]]
         if self.role not in HEARS[self.role]:  # Some brokers deliver a message once for each filter that it matches.
             filters.insert(0, self.probe)
         if self.role in VOTERS:

@@ -69,8 +69,9 @@ def _config(fields: dict[str, Any], path: Path, role: str | None) -> AgentConfig
     if isinstance(fields["identity"], dict) and (key_file := fields["identity"].pop("key_file", None)):
         secrets = read_toml(path.parent / str(key_file))
         fields["identity"] |= {key: secrets.get(key) for key in ("sign_seed", "box_secret")}
-        if isinstance(fields.get("broker"), dict):
-            fields["broker"].setdefault("key", secrets.get("tls_secret"))
+        for table in (fields.get("broker"), fields.get("edge_tls")):
+            if isinstance(table, dict):
+                table.setdefault("key", secrets.get("tls_secret"))
     config: AgentConfig = check(
         resolve(ROLES[stated].config), {"store": path.resolve().with_suffix(".db")} | fields, path
     )

@@ -13,18 +13,19 @@ from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.protocol.asks.answerer import ANSWERS, FLOORS, Answerer
 from hushmatch.protocol.asks.asker import RUNS, Asker
-from hushmatch.protocol.asks.gossip import Gossip
 from hushmatch.protocol.asks.messages import (
+    AgentMessage,
     Answers,
     Introduction,
     Lookup,
     Outstanding,
     Questions,
     Reminder,
-    RevocationList,
 )
 from hushmatch.protocol.asks.questions import Answer
-from hushmatch.protocol.messages import Chunk, Fetch
+from hushmatch.protocol.envelope import Envelope
+from hushmatch.protocol.gossip import Gossip
+from hushmatch.protocol.messages import Chunk, Fetch, RevocationList
 
 
 class CustomParts:
@@ -40,6 +41,9 @@ class CustomParts:
                     caller.set_exception(cause)
             return bool(callers)
 
+        def compare_revocations(envelope: Envelope, message: AgentMessage) -> None:
+            gossip.compare(envelope, message.revocations)
+
         self.stored = StoredValues(store)
         self.state = State(self.stored, turns)
         self.releases = Releases(config, services.ledger, store, services.noise)
@@ -53,7 +57,7 @@ class CustomParts:
         revocations.tick(turns.now)
         self.wiring = Wiring(
             handlers=[
-                *((kind, gossip.on_message) for kind in (Lookup, Introduction, Questions, Answers)),
+                *((kind, compare_revocations) for kind in (Lookup, Introduction, Questions, Answers)),
                 (RevocationList, gossip.on_revocation_list),
                 (Introduction, asker.on_introduction),
                 (Answers, asker.on_answers),

@@ -3,41 +3,25 @@
 import asyncio
 import contextlib
 import os
-import socket
-import ssl
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.custom.program import class_of
 from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.operations.edge_checks import examine_edges
+from hushmatch.agents.operations.findings import SET_CLOCK, WAIT_S, Finding, check_dates, reach
 from hushmatch.agents.operations.inquiry import Inquirer
 from hushmatch.agents.runtime import user_code
-from hushmatch.broker import certificates
 from hushmatch.broker.inbox import Inbox, attach
 from hushmatch.broker.mqtt import MqttLink
-from hushmatch.broker.settings import Address, BrokerSettings
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Hello, Notice, Welcome
 from hushmatch.protocol.topics import COORDINATOR
 
-WAIT_S = 3.0
 CLOCK_TOLERANCE_S = 300
-EXPIRY_WARNING_DAYS = 30
-SET_CLOCK = "set this machine's clock, for instance with `sudo timedatectl set-ntp true`"
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    verdict: Literal["ok", "warning", "failed"]
-    detail: str
-    fix: str = ""
 
 
 async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
@@ -58,10 +42,12 @@ async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
             class_of(config)
     except ConfigError as error:
         yield Finding("code", "failed", str(error), "install it on this machine, or correct the config")
-    yield _clock(settings)
+    yield check_dates(settings.certificate)
+    for finding in await asyncio.to_thread(examine_edges, config):
+        yield finding
     reachable = []
     for url, address in zip(settings.urls, settings.addresses, strict=True):
-        findings = await asyncio.to_thread(_reach, address, settings)
+        findings = await asyncio.to_thread(reach, address, settings)
         for finding in findings:
             yield finding
         if findings[-1].verdict == "ok":
@@ -92,54 +78,6 @@ async def examine(config: AgentConfig) -> AsyncIterator[Finding]:
         yield await _confinement(config, reachable)
         async for finding in _round_trip(config, inbox):
             yield finding
-
-
-def _clock(settings: BrokerSettings) -> Finding:
-    now = datetime.now(UTC)
-    if now < certificates.VALID_FROM:
-        return Finding("clock", "failed", f"the date is {now:%Y-%m-%d}, before any certificate is valid", SET_CLOCK)
-    if not settings.certificate:
-        return Finding("clock", "ok", f"the date is {now:%Y-%m-%d}")
-    expires = certificates.expiry(settings.certificate)
-    detail, days = f"the date is {now:%Y-%m-%d}, and the certificate ends on {expires:%Y-%m-%d}", (expires - now).days
-    if days >= EXPIRY_WARNING_DAYS:
-        return Finding("clock", "ok", detail)
-    fix = f"run `hushmatch renew SITE` and copy the config here again; or, if the date is wrong, {SET_CLOCK}"
-    return Finding("clock", "failed" if days < 0 else "warning", detail, fix)
-
-
-def _reach(address: Address, settings: BrokerSettings) -> list[Finding]:
-    try:
-        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0][4][0]
-    except (OSError, UnicodeError) as error:
-        fix = "put the broker's IP address in broker.urls, or add its name to DNS or /etc/hosts"
-        return [Finding("name", "failed", f"{address.host} does not resolve: {error}", fix)]
-    findings = [Finding("name", "ok", f"{address.host} is {found}")]
-    try:
-        connection = socket.create_connection((address.host, address.port), WAIT_S)
-    except OSError as error:
-        fix = f"start the broker with `hushmatch broker SITE`, and let port {address.port} through its firewall"
-        return [*findings, Finding("port", "failed", f"{address}: {error}", fix)]
-    findings.append(Finding("port", "ok", f"{address} answers"))
-    with connection:
-        return [*findings, _handshake(connection, address, settings)] if address.tls else findings
-
-
-def _handshake(connection: socket.socket, address: Address, settings: BrokerSettings) -> Finding:
-    try:
-        with settings.tls_context().wrap_socket(connection, server_hostname=address.host) as secured:
-            return Finding("tls", "ok", f"{secured.version()}, and the broker's certificate names {address.host}")
-    except ssl.SSLCertVerificationError as error:
-        fix = "this is not the broker that the config trusts; check broker.urls, or set ca_file"
-        if "mismatch" in error.verify_message:
-            fix = f"add {address.host} to `hosts` in the site's site.toml, and run `hushmatch renew SITE`"
-        elif "expired" in error.verify_message or "not yet valid" in error.verify_message:
-            fix = f"run `hushmatch renew SITE` on the broker's machine, or {SET_CLOCK}"
-        return Finding("tls", "failed", error.verify_message, fix)
-    except OSError as error:
-        return Finding(
-            "tls", "failed", str(error), "check that this port speaks TLS, and the config's ca, certificate and key"
-        )
 
 
 async def _echo(inbox: Inbox, topic: str, timeout_s: float) -> float | None:

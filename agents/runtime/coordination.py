@@ -59,7 +59,7 @@ class Coordination:
             unreadable=[members.unreadable],
             connected=[rounds.connected],
             echoed=[rounds.echoed],
-            tick=[revocations.tick, rounds.tick],
+            tick=[revocations.tick, members.tick, rounds.tick],
             step=[rounds.step],
             leave=[rounds.leave],
             busy=[rounds.busy],

@@ -5,6 +5,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from hushmatch.agents.config.base import AgentConfig
@@ -28,6 +29,7 @@ from hushmatch.protocol.revocations import REVOCATIONS
 P = TypeVar("P", bound=Parts, covariant=True)
 
 DRAIN_S = 2.0
+HUB_PATIENCE_S = 2.0  # An agent that can work without the hub waits this long for it, unless it is refused sooner.
 SAVE_CLOCK_EVERY_S = 600.0
 
 
@@ -71,6 +73,7 @@ class Driver(Generic[P]):
                 Ledger(store, host),
                 host.workers(),
                 host.noise(),
+                partial(self.on_message, direct=True),
             )
             self._claim_store()
             if revocations := store.load(REVOCATIONS):
@@ -87,19 +90,25 @@ class Driver(Generic[P]):
             self.handlers[message].append(handler)
         if self._wiring.stamp:
             [self.sender.stamp] = self._wiring.stamp
+        if self._wiring.carry:
+            [self.sender.carry] = self._wiring.carry
+        self._self_reliant = any(can() for can in self._wiring.self_reliant)
 
     # Starting and stopping
 
     async def start(self) -> None:
-        """Return once the link is known to deliver."""
+        """Return once the link is known to deliver, or the agent can do without it."""
         self.life.running = True
-        self.life.spawn(self._link.run(self._topics.subscriptions, self))
+        patience_s = min(self._config.broker.connect_timeout_s, HUB_PATIENCE_S if self._self_reliant else 1e9)
         try:
+            for opening in self._wiring.opening:
+                await opening()
+            self.life.spawn(self._link.run(self._topics.subscriptions, self))
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(self._config.broker.connect_timeout_s, 1e9)):
+                async with asyncio.timeout(patience_s):
                     await self._settled.wait()
             self.life.check()
-            if not self._connection.has_worked and (outage := self._connection.outage()):
+            if not (self._connection.has_worked or self._self_reliant) and (outage := self._connection.outage()):
                 raise outage
         except BaseException:
             await self._close()
@@ -114,7 +123,9 @@ class Driver(Generic[P]):
                 for leave in self._wiring.leave:
                     leave(loop.time())
                 self._turns.run()
-            while life.running and not self._connection.problem and (now := loop.time()) < until:
+            while (
+                life.running and (self._self_reliant or not self._connection.problem) and (now := loop.time()) < until
+            ):
                 if not any(busy(now) for busy in self._wiring.busy):
                     break
                 await asyncio.sleep(0.01)
@@ -162,11 +173,13 @@ class Driver(Generic[P]):
         self._turns.soon()
 
     def on_link_down(self, cause: str) -> None:
-        self._connection.link_down(cause, waits_for_ever=math.isinf(self._config.broker.connect_timeout_s))
+        self._connection.link_down(cause, self._self_reliant or math.isinf(self._config.broker.connect_timeout_s))
+        if self._self_reliant:
+            self._settled.set()
         self._turns.soon()
 
-    def on_message(self, topic: str, payload: bytes) -> None:
-        if not self._turns.storage_problem and self._mailbox.add(topic, payload):
+    def on_message(self, topic: str, payload: bytes, direct: bool = False) -> None:
+        if not self._turns.storage_problem and self._mailbox.add(topic, payload, direct):
             self._turns.soon()
         else:
             self._out.counters["dropped_overflow"] += 1
@@ -179,11 +192,11 @@ class Driver(Generic[P]):
             for stalled in wiring.stalled:
                 stalled(now)
             return
-        for topic, raw in self._mailbox.one_turns_worth():
-            if topic == self._probe_topic and raw[:1] != FIRST_BYTE:
+        for topic, raw, direct in self._mailbox.one_turns_worth():
+            if topic == self._probe_topic and raw[:1] != FIRST_BYTE and not direct:
                 self._take_probe(raw, now)
             else:
-                self._take_envelope(topic, raw, now)
+                self._take_envelope(topic, raw, direct, now)
         if turns.tick_due:
             turns.tick_due = False
             self._tick(now)
@@ -201,10 +214,11 @@ class Driver(Generic[P]):
         for tick in self._wiring.tick:
             tick(now)
 
-    def _take_envelope(self, topic: str, raw: bytes, now: float) -> None:
+    def _take_envelope(self, topic: str, raw: bytes, direct: bool, now: float) -> None:
         wiring, counters = self._wiring, self._out.counters
         try:
             envelope = self._gate.open(topic, raw, now)
+            envelope.direct = direct
             counters["envelopes_in"] += 1
             counters["bytes_in"] += len(raw)
             if self.services.codec.is_revoked(envelope.sender):

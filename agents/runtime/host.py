@@ -4,10 +4,12 @@ import os
 import socket
 import sys
 import time
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.runtime.workers import Workers
+from hushmatch.broker.edge import EdgePlan, RunningEdge
 from hushmatch.broker.link import Link
 from hushmatch.broker.mqtt import MqttLink
 from hushmatch.broker.settings import BrokerSettings
@@ -18,6 +20,12 @@ from hushmatch.protocol.topics import Topics
 class Host:
     def link(self, settings: BrokerSettings, topics: Topics) -> Link:
         return MqttLink(settings, keepalive_s=15 if topics.role == "device" else 5)
+
+    def edge(self, plan: EdgePlan) -> AbstractAsyncContextManager[RunningEdge]:
+        """Run a supplier's own broker."""
+        from hushmatch.broker.edge_mosquitto import edge_mosquitto
+
+        return edge_mosquitto(plan)
 
     def store(self, path: Path) -> Store:
         return Store.open(path)

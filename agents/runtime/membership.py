@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
-from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.agents.runtime.wiring import MessageHandler, Services, Wiring
 from hushmatch.protocol.errors import ForkDetected, HushmatchError
-from hushmatch.protocol.messages import Call, Commit, Notice, Proposal, View, Welcome
+from hushmatch.protocol.messages import Call, Commit, Message, Notice, Proposal, SealedProposal, View, Welcome
 from hushmatch.protocol.rounds.history import EARLIER_KEYS, FORKS, LAST_COMMIT, History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
@@ -30,18 +30,14 @@ class Membership:
             abort=[self._keep_proof],
         )
 
-    def voting(self, standing: Standing[Any], voter: Voter[Any]) -> Wiring:
-        """The wiring of a member that also votes."""
+    def voting(self, standing: Standing[Any], voter: Voter[Any], sealed: bool = False) -> Wiring:
+        """The wiring of a member that also votes, on proposals that are broadcast or else sealed to it."""
         self.session.heartbeat = standing.heartbeat
         self.session.on_join += [standing.joined, voter.joined]
-        return self.wiring + Wiring(
-            handlers=[
-                (Notice, standing.on_notice),
-                (Call, standing.on_call),
-                (Proposal, voter.on_proposal),
-                (Commit, voter.on_commit),
-            ]
-        )
+        proposals: list[tuple[type[Message], MessageHandler]] = [(Call, standing.on_call), (Proposal, voter.on_proposal)]
+        if sealed:
+            proposals = [(SealedProposal, voter.on_proposal)]
+        return self.wiring + Wiring(handlers=[(Notice, standing.on_notice), *proposals, (Commit, voter.on_commit)])
 
     def _keep_proof(self, cause: BaseException) -> bool:
         """A fork stops the agent in the middle of a turn, so its proof is stored here."""

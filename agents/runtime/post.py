@@ -16,50 +16,63 @@ MESSAGES_PER_TURN = 256
 
 class Mailbox:
     def __init__(self) -> None:
-        self._messages: deque[tuple[str, bytes]] = deque()
+        self._messages: deque[tuple[str, bytes, bool]] = deque()
         self._bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._messages)
 
-    def add(self, topic: str, payload: bytes) -> bool:
+    def add(self, topic: str, payload: bytes, direct: bool) -> bool:
         """Say whether there was room."""
         if len(self._messages) >= MAILBOX_MESSAGES or self._bytes > MAILBOX_BYTES:
             return False
-        self._messages.append((topic, payload))
+        self._messages.append((topic, payload, direct))
         self._bytes += len(payload)
         return True
 
-    def one_turns_worth(self) -> Iterator[tuple[str, bytes]]:
+    def one_turns_worth(self) -> Iterator[tuple[str, bytes, bool]]:
         for _ in range(min(len(self._messages), MESSAGES_PER_TURN)):
-            topic, payload = self._messages.popleft()
-            self._bytes -= len(payload)
-            yield topic, payload
+            message = self._messages.popleft()
+            self._bytes -= len(message[1])
+            yield message
 
 
 class Sender:
-    """`stamp` gives the session and serial number of the next envelope to a peer."""
+    """`stamp` gives the session and serial number of the next envelope to a peer. `carry` publishes on an edge."""
 
     def __init__(self, link: Link, topics: Topics, codec: Codec, out: Output) -> None:
         self.stamp: Callable[[Peer], tuple[int, int]] = lambda peer: (0, 0)
+        self.carry: Callable[[Peer, bytes], None] = lambda peer, raw: None
         self._link, self._topics, self._codec, self._out = link, topics, codec, out
 
     def send_all(self) -> None:
         out = self._out
-        signed, sealed, probes = out.signed, out.sealed, out.probes
-        out.signed, out.sealed, out.probes = [], {}, []
-        for recipient, raw in signed:
-            self.publish(recipient, raw)
-        for peer, queued in sealed.items():
-            for batch in _by_envelope(queued):
-                self.publish(peer.name, self._codec.seal(peer, batch, *self.stamp(peer)))
-        for probe in probes:
-            self._link.publish(self._topics.probe, probe)
+        if signed := out.signed:
+            out.signed = []
+            for recipient, raw in signed:
+                self.publish(recipient, raw)
+        if sealed := out.sealed:
+            out.sealed = {}
+            for peer, queued in sealed.items():
+                for batch in _by_envelope(queued):
+                    self.publish(peer.name, self._codec.seal(peer, batch, *self.stamp(peer)))
+        if direct := out.direct:
+            out.direct = {}
+            for peer, queued in direct.items():
+                for batch in _by_envelope(queued):
+                    self.carry(peer, self._counted(self._codec.seal(peer, batch)))
+        if probes := out.probes:
+            out.probes = []
+            for probe in probes:
+                self._link.publish(self._topics.probe, probe)
 
     def publish(self, recipient: str, raw: bytes) -> None:
+        self._link.publish(self._topics.to(recipient), self._counted(raw))
+
+    def _counted(self, raw: bytes) -> bytes:
         self._out.counters["envelopes_out"] += 1
         self._out.counters["bytes_out"] += len(raw)
-        self._link.publish(self._topics.to(recipient), raw)
+        return raw
 
 
 def _by_envelope(queued: list[tuple[Message, int]]) -> Iterator[list[Message]]:

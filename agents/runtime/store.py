@@ -30,8 +30,6 @@ CREATE TABLE rounds (round INTEGER PRIMARY KEY, signed_commit BLOB, body BLOB, a
 CREATE TABLE inputs (hash BLOB PRIMARY KEY, round INTEGER, data BLOB);
 CREATE TABLE releases (clock_s REAL, time REAL, what TEXT, count INTEGER, epsilon_milli INTEGER, detail BLOB);
 CREATE TABLE receipts (time REAL, round INTEGER, party TEXT, item TEXT, name TEXT, count INTEGER, price INTEGER);
-CREATE TABLE started (expires_s REAL, device TEXT, ids BLOB);
-CREATE INDEX started_by_expiry ON started (expires_s);
 CREATE INDEX receipts_by_round ON receipts (round);
 """
 

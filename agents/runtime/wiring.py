@@ -1,6 +1,6 @@
 """How a role's parts plug into the driver: the services that they may be given, and the table of what calls them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
@@ -35,6 +35,7 @@ class Services:
     ledger: Ledger
     workers: Workers
     noise: Noise
+    from_edge: Callable[[str, bytes], None]  # This takes what arrives on a link other than the hub's.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Wiring:
     unreadable: Sequence[Callable[[Violation], None]] = field(default_factory=list)
     # At most one part gives the session and serial number of the next envelope to a peer.
     stamp: Sequence[Callable[[Peer], tuple[int, int]]] = field(default_factory=list)
+    # At most one part publishes the envelopes that go to a peer through an edge.
+    carry: Sequence[Callable[[Peer, bytes], None]] = field(default_factory=list)
+    # The agent has not started until these return.
+    opening: Sequence[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    # If one of these says so, the agent has work that needs no hub, and starts without one.
+    self_reliant: Sequence[Callable[[], bool]] = field(default_factory=list)
     # The link has come up, and is known to deliver.
     connected: Sequence[Hook] = field(default_factory=list)
     # A probe came back. These are told when it was sent, and the time.

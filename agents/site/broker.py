@@ -26,15 +26,20 @@ class SiteBroker:
 
     @cached_property
     def authority(self) -> Authority:
+        """It is made when it is first needed: a site whose broker needs none may still have edges."""
+        if not (self._keys / "ca.key").exists() and not (self._keys / "ca.crt").exists():
+            authority = Authority.create(f"hushmatch site {self.settings.prefix}"[:64])
+            write_private(self._keys / "ca.crt", authority.certificate)
+            write_private(self._keys / "ca.key", authority.key)
         return Authority((self._keys / "ca.key").read_text(), (self._keys / "ca.crt").read_text())
 
     def create(self) -> None:
         if self.certifies:
-            authority = Authority.create(f"hushmatch site {self.settings.prefix}"[:64])
-            write_private(self._keys / "ca.key", authority.key)
-            write_private(self._keys / "ca.crt", authority.certificate)
-            write_private(self.folder / "ca.crt", authority.certificate)
+            write_private(self.folder / "ca.crt", self.authority.certificate)
             self.certify(certificates.CERTIFICATE_DAYS)
+
+    def revocation_list(self, serials: Sequence[int]) -> str:
+        return self.authority.revocation_list(serials) if self.certifies or serials else ""
 
     def certify(self, days: int) -> None:
         """Give the broker a certificate for its URLs, and for every name and address that this machine has now."""
@@ -61,14 +66,14 @@ class SiteBroker:
             table["ca"] = self.settings.ca_file.read_text("utf-8-sig")
         return table
 
-    def update(self, users: Users, revoked_users: Sequence[str], revoked_serials: Sequence[int]) -> None:
+    def update(self, users: Users, revoked_users: Sequence[str], crl: str) -> None:
         shared = self.settings.username
         write_private(self.folder / "acl", mosquitto.access_rules(users, shared, self.settings.prefix))
         if self.own:
             return
         write_private(self.folder / "mosquitto.conf", mosquitto.config(self.settings.addresses))
         if self.certifies:
-            write_private(self.folder / "revoked.crl", self.authority.revocation_list(revoked_serials))
+            write_private(self.folder / "revoked.crl", crl)
         for node in self.cluster_folder.glob("node*"):
             write_private(node / "definitions.json", rabbitmq.definitions(users, revoked_users))
             for name in ("ca.crt", "broker.crt", "broker.key"):

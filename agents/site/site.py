@@ -6,31 +6,31 @@ import fcntl
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from hushmatch.agents.config.file import NAME_RULE, check, parse_config, read_toml
 from hushmatch.agents.config.roles import ROLES
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.offloading.features import Featured
 from hushmatch.agents.site.broker import SiteBroker
+from hushmatch.agents.site.certifying import Certifier
 from hushmatch.agents.site.key_request import KeyRequest, encode, new_keys
+from hushmatch.agents.site.register import Enrolled, Line, Register
 from hushmatch.agents.site.templates import config_text
 from hushmatch.broker import certificates
 from hushmatch.broker.files import write_private
 from hushmatch.broker.settings import BrokerSettings
 from hushmatch.protocol.identity import Credential, Revocations, Signer
-from hushmatch.protocol.topics import BROADCAST, Topics
+from hushmatch.protocol.topics import BROADCAST, Topics, login_of
 from hushmatch.protocol.values import NAME_PATTERN, Role
 
 MAIN_ZONE = "main"
 RESERVED_NAMES = ("manager", "platform", "operator")
-Line = Annotated[str, Field(pattern=r"^[^\x00-\x20#+/]+$", max_length=200)]
 
 
 class SiteConfig(Featured):
@@ -42,26 +42,6 @@ class SiteConfig(Featured):
     own_broker: bool = False  # The site makes no certificates for a broker of the operator's own.
     hosts: list[Line] = Field(default_factory=list)  # The broker's certificate also gets these names and addresses.
     broker: BrokerSettings
-
-
-class Enrolled(BaseModel):
-    """One line of the register. `file` is its config's name, which for all but coordinators is its own."""
-
-    file: str
-    zone: str
-    role: Role
-    name: str
-    sign_key: str
-    user: Line
-    tls_key: str
-    serials: list[str] = []
-    expires: datetime | None = None
-    revoked: bool = False
-
-
-class Register(BaseModel):
-    format: Literal[1] = 1
-    agents: list[Enrolled] = []
 
 
 class Site:
@@ -183,22 +163,16 @@ class Site:
 
     def renew(self, files: Sequence[str] = (), days: int = certificates.CERTIFICATE_DAYS) -> list[Path]:
         """New certificates, for the same keys, for these agents or for all and the broker. Old ones stay valid."""
-        if not self.broker.certifies:
-            raise ConfigError("this site makes no certificates, so there is nothing to renew")
-        renewed = []
         with self._changing() as agents:
-            if not files:
+            if self.broker.certifies and not files:
                 self.broker.certify(days)
-            for agent in _find(agents, files) if files else [agent for agent in agents if not agent.revoked]:
-                certificate, path = self._certify(agent, days), self.path(agent.name, agent.zone)
-                if path.exists():
-                    old = read_toml(path).get("broker", {}).get("certificate", "")
-                    if old and old in (text := path.read_text("utf-8")):
-                        write_private(path, text.replace(old, certificate))
-                        renewed.append(path)
-                        continue
-                write_private(path.with_suffix(".crt"), certificate)  # Its config has been moved away.
-                renewed.append(path.with_suffix(".crt"))
+            chosen = _find(agents, files) if files else [agent for agent in agents if not agent.revoked]
+            certifier = Certifier(self.broker, days)
+            renewed = [path for agent in chosen for path in certifier.renew(agent, self.path(agent.name, agent.zone))]
+        if not renewed:
+            raise ConfigError(
+                "this site's broker needs no certificates, and nor do these agents' edges: there is nothing to renew"
+            )
         return renewed
 
     def refresh(self) -> None:
@@ -215,12 +189,13 @@ class Site:
             yield agents
             write_private(self.folder / "register.json", Register(agents=agents).model_dump_json(indent=1))
             revoked = [agent for agent in agents if agent.revoked]
-            revocations = Revocations(version=len(revoked), keys=[base64.b64decode(a.sign_key) for a in revoked])
+            crl = self.broker.revocation_list([int(serial, 16) for agent in revoked for serial in agent.serials])
+            keys, for_edges = [base64.b64decode(agent.sign_key) for agent in revoked], crl if revoked else ""
+            # A list that gains its certificates is news, though its keys are the same.
+            revocations = Revocations(version=len(keys) + bool(for_edges), keys=keys, crl=for_edges)
             write_private(self.folder / "revocations", revocations.issue(self.signer))
             users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
-            self.broker.update(
-                users, [a.user for a in revoked], [int(serial, 16) for a in revoked for serial in a.serials]
-            )
+            self.broker.update(users, [agent.user for agent in revoked], crl)
 
     def _add(
         self,
@@ -235,13 +210,14 @@ class Site:
         if request and encode(request.sign_key) in {agent.sign_key for agent in agents}:
             raise ConfigError("that request has been used before; make a new one with `hushmatch request`")
         texts: dict[Path, str] = {}
+        certifier = Certifier(self.broker)
         for role, name, settings in newcomers:
             if (file := _file(name, zone)).lower() in taken:
                 raise ConfigError(f"{file} is already enrolled; choose another name, or revoke it first")
             taken.add(file.lower())
             public, secrets = (request, None) if request else new_keys(self._random_bytes)
             broker = self.broker.client_settings() | dict(login or {})
-            user = str(broker.get("username") or f"{name}-{public.sign_key[:6].hex()}")
+            user = str(broker.get("username") or login_of(name, public.sign_key))
             fields = {"file": file, "zone": zone, "role": role, "name": name, "user": user, "tls_key": public.tls_key}
             agents.append(agent := check(Enrolled, fields | {"sign_key": encode(public.sign_key)}, self.folder))
             claims = Credential(
@@ -252,10 +228,17 @@ class Site:
                 {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
             )
             if self.broker.certifies:
-                broker["certificate"] = self._certify(agent, certificates.CERTIFICATE_DAYS)
+                broker["certificate"] = certifier.for_hub(agent)
                 broker |= {"key": secrets["tls_secret"]} if secrets else {}
+            keys = {
+                "broker": broker,
+                "edge_tls": certifier.edge_table(agent, settings, not secrets),
+                "identity": identity,
+            }
             try:
-                text = config_text(role, self._defaults(role) | dict(settings), broker, identity)
+                text = config_text(
+                    role, self._defaults(role) | dict(settings), {name: table for name, table in keys.items() if table}
+                )
             except ValueError as error:
                 raise ConfigError(str(error)) from None
             if secrets and (not texts or role in RESERVED_NAMES):
@@ -271,7 +254,7 @@ class Site:
         config, defaults = self.config, dict[str, object]()
         if role in ("device", "supplier", "manager", "buyer"):
             defaults["policy"] = config.trade_policy if role == "buyer" else config.offload_policy
-        if role in ("device", "manager"):
+        if role in ("device", "supplier", "manager"):
             defaults["features"] = [
                 {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells}
                 for axis in config.grid().axes
@@ -279,15 +262,6 @@ class Site:
         if role in BROADCAST or role == "agent":
             defaults["revocations"] = "../revocations"
         return defaults
-
-    def _certify(self, agent: Enrolled, days: int) -> str:
-        try:
-            certificate = self.broker.authority.issue(agent.user, agent.tls_key, days)
-        except ValueError as error:
-            raise ConfigError(f"{agent.file}: no certificate can be made for its tls_key: {error}") from None
-        agent.serials.append(f"{certificates.serial(certificate):x}")
-        agent.expires = certificates.expiry(certificate)
-        return certificate
 
 
 def require_name(name: str) -> None:

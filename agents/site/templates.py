@@ -11,9 +11,7 @@ import tomli_w
 from hushmatch.agents.config.roles import a_role
 
 
-def config_text(
-    role: str, settings: Mapping[str, object], broker: Mapping[str, object], identity: Mapping[str, object]
-) -> str:
+def config_text(role: str, settings: Mapping[str, object], keys: Mapping[str, object]) -> str:
     if role == "operator":
         text = '# Lets `hushmatch status` and `dashboard` ask the coordinators.\nformat = 1\nrole = "operator"\n'
     else:
@@ -21,6 +19,10 @@ def config_text(
         text = re.sub(r" `hushmatch .*keys added\.", " This file holds its keys: keep it private.", text, count=1)
     tables = {key: value for key, value in settings.items() if f"#[{key}]" in text}
     for key, value in settings.items():
+        if f"#[[{key}]]" in text:
+            for row in cast(Any, value):
+                text += f"\n[[{key}]]\n" + "".join(f"{name} = {_inline(item)}\n" for name, item in row.items())
+            continue
         if key in tables:
             text = text.replace(
                 f"#[{key}]\n",
@@ -31,7 +33,7 @@ def config_text(
         text, found = re.subn(rf"(?m)^#?{key} = .*$", line.replace("\\", "\\\\"), text, count=1)
         if not found:
             raise ValueError(f"{a_role(role)} has no {key}")
-    return text + "\n" + tomli_w.dumps({"broker": dict(broker), "identity": dict(identity)}, multiline_strings=True)
+    return text + "\n" + tomli_w.dumps(keys, multiline_strings=True)
 
 
 def _inline(value: object) -> str:

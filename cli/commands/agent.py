@@ -20,7 +20,7 @@ from hushmatch.cli.terminal import (
 app = typer.Typer()
 
 
-def parse_context(text: str | None) -> list[float] | dict[str, float] | None:
+def parse_context(text: str | None, option: str = "--context") -> list[float] | dict[str, float] | None:
     if text is None:
         return None
     try:
@@ -29,7 +29,7 @@ def parse_context(text: str | None) -> list[float] | dict[str, float] | None:
         return [float(part) for part in text.replace(",", " ").split()]
     except ValueError:
         raise typer.BadParameter(
-            "write numbers, as in 0.2,0.7, or names, as in lat=52.1,battery=80", param_hint="--context"
+            "write numbers, as in 0.2,0.7, or names, as in lat=52.1,battery=80", param_hint=option
         ) from None
 
 
@@ -85,6 +85,10 @@ def offload(
     deadline: Annotated[
         float | None, typer.Option(min=0.001, max=86400, metavar="S", help="[default: the config's, 30]")
     ] = None,
+    attempts: Annotated[
+        int | None,
+        typer.Option(min=1, max=16, metavar="N", help="The most servers that may start it. [default: the config's, 2]"),
+    ] = None,
 ) -> None:
     """Offload standard input, and print the result."""
     import asyncio
@@ -102,8 +106,9 @@ def offload(
 
     async def send() -> None:
         async with Device(settings) as device:
-            result = await device.offload(kind, task, place, deadline_s=deadline)
-        sys.stdout.buffer.write(result.data)
+            result = await device.offload(kind, task, place, deadline_s=deadline, attempts=attempts)
+            sys.stdout.buffer.write(result.data)
+            sys.stdout.buffer.flush()  # Leaving may wait a moment for a pass that is being renewed.
 
     asyncio.run(send())
 
@@ -159,11 +164,12 @@ def receipts(config: ConfigArgument, as_json: JsonOption = False) -> None:
 
 @app.command()
 def doctor(config: ConfigArgument, as_json: JsonOption = False) -> None:
-    """Test the broker's name, TLS, the clock, the access rules and a round trip, and name the fix."""
+    """Test the broker's name, TLS, the clock, the access rules, edges and a round trip, and name the fix."""
     import asyncio
 
     from hushmatch.agents.config.file import load_config
-    from hushmatch.agents.operations.doctor import Finding, examine
+    from hushmatch.agents.operations.doctor import examine
+    from hushmatch.agents.operations.findings import Finding
 
     async def gather() -> list[Finding]:
         findings = []

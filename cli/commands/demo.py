@@ -59,7 +59,9 @@ def demo(
             url = broker or await stack.enter_async_context(embedded_broker())
             site = Site.create(f"{folder}/demo", {"urls": [url], **login}, ROUND_INTERVAL_S, own_broker=True)
             running = await stack.enter_async_context(running_demo(site))
-            print(f"Devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr)
+            print(
+                f"Moving devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr
+            )
             if dashboard:
                 from hushmatch.cli.dashboard.server import serving
 
@@ -89,7 +91,10 @@ def demo(
 def _print(summary: dict[str, Any]) -> None:
     trip, error, privacy = summary["trip_ms"], summary["reading_error_c"], summary["privacy"]
     print(f"\n{summary['offloads']:,} offloads and {summary['trades']:,} trades completed. Over the last third:\n")
-    each, in_all = privacy["epsilon_per_request"], privacy["epsilon_of_all_devices"]
+    each = privacy["epsilon_per_outcome"]
+    outcomes = (
+        f"ε = {each:g} for each outcome" if each else "nothing yet: they report outcomes in blocks, and none is full"
+    )
     ways = ("learned", "random", "best")
     print_table(
         ["", "learned", "at random", "knowing everything"],
@@ -100,9 +105,9 @@ def _print(summary: dict[str, Any]) -> None:
     )
     print(f"""
 Privacy spent:
-  devices    ε = {each:g} for each request's place, {in_all:,.0f} in all
-  suppliers  ε = {privacy["epsilon_per_outcome"]:g} for each outcome
+  devices    ε = {privacy["epsilon_per_device"]:g} each, for one noised label, of at most 12 in a device's life
+  suppliers  {outcomes}
   the buyer  ε = {privacy["epsilon_per_score"]:g} for each score
 
-These few devices stand for a crowd, so they ran with the daily budget lifted.
-A real device spends at most ε = 9 a day, however much it offloads.""")
+All settings are the defaults, but that trading rounds are faster and the devices go direct:
+{summary["direct_offloads"]:,} of their tasks went through the suppliers' own brokers, unseen by the hub.""")

@@ -98,6 +98,21 @@ def enroll(
     ] = None,
     psi: Annotated[float | None, typer.Option(help="How much price matters to a device, from 0 to 1.")] = None,
     context: Annotated[str | None, typer.Option(help="A fixed context: 0.2,0.7 or name=value,...")] = None,
+    direct: Annotated[
+        bool, typer.Option("--direct", help="A device uses suppliers' edges, which then see its network address.")
+    ] = False,
+    edge: Annotated[
+        str | None, typer.Option(metavar="URL", help="A supplier runs its own broker, as in mqtts://HOST:PORT.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(metavar="N", help="The most tasks that a supplier takes at once. [default: 128]")
+    ] = None,
+    price: Annotated[
+        float | None, typer.Option(metavar="P", help="What a supplier charges for a task. [default: 1]")
+    ] = None,
+    position: Annotated[
+        str | None, typer.Option(help="Where a supplier's server stands, written as a context is.")
+    ] = None,
     handler: Annotated[
         list[str] | None,
         typer.Option(metavar="KIND=CODE", help="A supplier's handler: module:function or a command line."),
@@ -134,7 +149,13 @@ def enroll(
         context=parse_context(context),
     )
     settings |= given(handlers=_code(handler, "--handler"), collectors=_code(collector, "--collector"))
-    settings |= given(**{"class": agent_class})
+    settings |= given(direct=direct, edge=edge, **{"class": agent_class})
+    if server := given(slots=slots, price=price, position=parse_context(position, "--position")):
+        if role.lower() != "supplier":
+            raise typer.BadParameter("it is for a supplier", param_hint=f"--{next(iter(server))}")
+        settings["servers"] = [{"name": "main"} | server]
+    if edge and len(names) > 1:
+        raise typer.BadParameter("each supplier needs an address of its own, so give one name", param_hint="--edge")
     keys = KeyRequest.read(request) if request else None
     login = given(username=username, password_file=password_file)
     for path in Site(site).enroll(role.lower(), names, settings, zone=zone, owner=part_of, request=keys, login=login):
@@ -195,7 +216,7 @@ def renew(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME...]")] = None,
     days: Annotated[int, typer.Option(min=1, max=3650, help="How long the new certificates last.")] = 730,
 ) -> None:
-    """Renew the certificates of these agents, or of all agents and the broker. Prints the files to copy out again."""
+    """Renew these agents' certificates, or all of them and the broker's. Prints the files to copy out again."""
     from hushmatch.agents.site import Site
 
     for path in Site(site).renew(names or (), days):

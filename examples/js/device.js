@@ -8,7 +8,8 @@ import { RESEND_MS, die, now } from "./lib/member.js";
 import { Offloader } from "./lib/offloader.js";
 
 const DEFAULTS = {
-  epsilon: 2, outcome_epsilon: 1, daily_budget: 9, psi: 0.5, min_score: 0, deadline_s: 30, block: [], jobs: [],
+  epsilon: 2, outcome_epsilon: 1, daily_budget: 9, psi: 0.5, min_score: 0, deadline_s: 30, attempts: 2,
+  block: [], jobs: [],
   features: ["x1", "x2"].map((name) => ({ name, low: 0, high: 1, cells: 16 })),
 };
 

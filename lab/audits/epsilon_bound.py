@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +42,18 @@ def lower_bound_of_categories(first: Sequence[Hashable], second: Sequence[Hashab
     in_first, in_second = Counter(first[:cut]), Counter(second[:cut])
     odds = {seen: math.log((in_first[seen] + 1) / (in_second[seen] + 1)) for seen in {*first, *second}}
     return lower_bound([odds[seen] for seen in first], [odds[seen] for seen in second])
+
+
+def lower_bound_of_counts(
+    first: Sequence[Mapping[Hashable, float]], second: Sequence[Mapping[Hashable, float]]
+) -> float:
+    """For observations of many figures each: weigh the figures by how well they told the secrets apart at first."""
+    cut, names = _cut(first, second), list(dict.fromkeys(name for seen in (*first, *second) for name in seen))
+    a, b = (np.array([[seen.get(name, 0) for name in names] for seen in side], np.float64) for side in (first, second))
+    gaps = a[:cut].mean(axis=0) - b[:cut].mean(axis=0)
+    variances = a[:cut].var(axis=0) + b[:cut].var(axis=0) + 0.01 * gaps**2 + 1e-9
+    weights = gaps**3 / variances**2  # The clearest differences count for most.
+    return lower_bound((a @ weights).tolist(), (b @ weights).tolist())
 
 
 def _cut(first: Sequence[object], second: Sequence[object]) -> int:

@@ -7,6 +7,7 @@ import logging
 import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hushmatch.agents import (
@@ -38,14 +39,17 @@ RECOVERY_S = 45.0  # This is long enough for any back-off that the storm can cau
 METER_BUDGET = 1.0
 PRICED = Task("air", price=2, max_spend=30, deliver_within_s=6)
 FREE = Task("noise", sellers=2, deliver_within_s=6)
+EDGES = {"acme": "mqtt://127.0.0.1:2", "bolt": "mqtt://127.0.0.1:3"}
 
 CAST: dict[str, tuple[str, dict[str, Any]]] = {
     "manager": ("manager", {}),
     "platform": ("platform", {"round_interval_s": 0.7}),
-    "acme": ("supplier", {"servers": [{"name": "main", "slots": 2}]}),
-    "bolt": ("supplier", {}),
+    "acme": ("supplier", {"servers": [{"name": "main", "slots": 2}], "edge": EDGES["acme"]}),
+    "bolt": ("supplier", {"edge": EDGES["bolt"]}),
+    "crag": ("supplier", {}),
     "pi-1": ("device", {"daily_budget": float("inf"), "deadline_s": DEADLINE_S}),
     "pi-2": ("device", {"deadline_s": DEADLINE_S}),
+    "pi-3": ("device", {"direct": True, "deadline_s": DEADLINE_S}),
     "ann": ("seller", {"capacity": 2}),
     "bob": ("seller", {}),
     "city": ("buyer", {}),
@@ -72,17 +76,19 @@ class Storm:
         self.rng, self.site, self.only_crash = random.Random(seed), site, crash
         self.loop = asyncio.get_running_loop()
         self.lines: list[str] | None = [] if narrate else None
-        self.referee = Referee(site)
+        self.referee = Referee(site, [site.broker.edges[url] for url in EDGES.values()])
         self.raging, self.over = True, False
         self.cut_off: set[str] = set()
+        self.out_of_reach: set[str] = set()  # These suppliers' edges carry nothing.
         self.loss = 0.0 if crash else self.rng.choice([0, 0.02, 0.15])
         self.copies = 0.0 if crash else self.rng.choice([0, 0.1])
         self.delay_s = 0.002 if crash else self.rng.choice([0.002, 0.03, 0.3])
         self.offloads_made = self.asks_made = 0
         self.wire = hashlib.sha256()
-        if narrate:
-            site.broker.taps.append(lambda topic, payload: self.wire.update(topic.encode() + payload))
-        site.broker.fate = self.fate
+        for edge, broker in {"": site.broker, **{name: site.broker.edges[url] for name, url in EDGES.items()}}.items():
+            broker.fate = partial(self.fate, edge)
+            if narrate:
+                broker.taps.append(lambda topic, payload: self.wire.update(topic.encode() + payload))
         for name, (role, settings) in CAST.items():
             site.config(role, name, settings)
             site.machine(name).power_cuts = self.rng.random() < 0.5
@@ -93,14 +99,16 @@ class Storm:
         if self.lines is not None:
             self.lines.append(f"{self.loop.time():8.3f}  {line}")
 
-    def fate(self, sender: MemoryLink, receiver: MemoryLink, topic: str, payload: bytes) -> Sequence[float]:
+    def fate(self, edge: str, sender: MemoryLink, receiver: MemoryLink, topic: str, payload: bytes) -> Sequence[float]:
         delays_s = [0.002]
         if self.raging:
-            lost = sender.name in self.cut_off or receiver.name in self.cut_off or self.rng.random() < self.loss
+            cut = edge in self.out_of_reach if edge else not self.cut_off.isdisjoint((sender.name, receiver.name))
+            lost = cut or self.rng.random() < self.loss
             copies = 0 if lost else 1 + (self.rng.random() < self.copies)
             delays_s = [0.001 + self.delay_s * self.rng.random() ** 3 for _ in range(copies)]
         if self.lines is not None and (heard := self.site.wiretap.open(topic, payload)):
             note = "" if len(delays_s) == 1 else "  TWICE" if delays_s else "  LOST"
+            note += "  EDGE" * bool(edge)
             self.say(f"{heard}{'' if heard.recipient == receiver.name else f' (for {receiver.name})'}{note}")
         return delays_s
 
@@ -128,9 +136,10 @@ class Storm:
         rng, name = self.rng, self.rng.choice(list(CAST))
         machine, kind = (
             self.site.machines[name],
-            rng.choice(["crash", "step", "step", "partition", "broker", "disk", "clock"]),
+            rng.choice(["crash", "step", "step", "partition", "broker", "edge", "disk", "clock"]),
         )
         await asyncio.sleep(rng.uniform(0, STORM_S - 3))
+        name = rng.choice(list(EDGES)) if kind == "edge" else name
         lasting_s = rng.choice([0.3, 2, 8])
         self.say(f"FAULT {kind}: {name}, for {lasting_s} s")
         if kind == "crash":
@@ -143,6 +152,10 @@ class Storm:
             self.cut_off.add(name)
             await asyncio.sleep(lasting_s)
             self.cut_off.discard(name)
+        elif kind == "edge":
+            self.out_of_reach.add(name)
+            await asyncio.sleep(lasting_s)
+            self.out_of_reach.discard(name)
         elif kind == "broker":
             self.site.broker.stop()
             await asyncio.sleep(lasting_s)
@@ -185,6 +198,9 @@ class Storm:
             self.say(f"RUN {task[:8].hex()} at {supplier}")
             self.referee.ran(supplier, task[:8])
             await asyncio.sleep(self.rng.choice([0, 0.01, 0.4, 2.5]))
+            if self.rng.random() < 0.1:
+                self.referee.handler_failed(supplier, task[:8])
+                raise ValueError("this task was meant to fail")
             return task[::-1]
 
         return work
@@ -220,8 +236,13 @@ class Storm:
             self.offloads_made += 1
             task = self.offloads_made.to_bytes(8).ljust(self.size(), b".")
             self.referee.began_at[task[:8]] = self.loop.time()
-            with self.calling(device, "an offload", f"{task[:8].hex()} at {device.name}"):
-                result = await device.offload("work", task, (self.rng.random(), self.rng.random()))
+            patience_s = self.rng.choice([0, 0.003, 0.05, 1]) if self.rng.random() < 0.1 else None
+            with (
+                contextlib.suppress(TimeoutError),
+                self.calling(device, "an offload", f"{task[:8].hex()} at {device.name}"),
+            ):
+                async with asyncio.timeout(patience_s):  # Some callers cancel.
+                    result = await device.offload("work", task, (self.rng.random(), self.rng.random()))
                 self.referee.offloaded(device.name, result.data == task[::-1])
             await asyncio.sleep(self.rng.uniform(0, 1.5))
 

@@ -7,9 +7,7 @@ The coordinator and the policy are chosen to be as revealing as the protocol all
 import asyncio
 import logging
 import math
-import random
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,37 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from hushmatch.agents import Declined, Device, HandlerError, Task
-from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories
+from hushmatch.agents import Task
+from hushmatch.lab.audits import offload_experiments as offloading
+from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories, lower_bound_of_counts
 from hushmatch.lab.simulation.figures import COLOURS, new_figure
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms.channel_design import Array
-from hushmatch.mechanisms.offload_policy import Forecast, OffloadPolicy
-from hushmatch.mechanisms.outcomes import FULL_ENOUGH
 from hushmatch.mechanisms.trade_policy import TradePolicy
-from hushmatch.protocol.offloading.messages import NO_TABLE, Decline, Report, Requests, Tasks
 from hushmatch.protocol.trading.messages import Demand
 
-WEST, EAST = (0.01, 0.5), (0.99, 0.5)
-BLOCK = FULL_ENOUGH
-KINDS = 25
 TASKS_AT_ONCE = 500
-
-
-class TwoSides(OffloadPolicy):
-    """Makes the sharpest table that a device will accept: one label for the west, and one for the east."""
-
-    def forecast(self, servers: Sequence[str], psi: float) -> Forecast:
-        cells = math.prod(self.setting.shape)
-        west = np.arange(cells) < cells / 2
-        rewards = [np.where(west, 0.9, 0.0) if n % 2 else np.where(west, 0.0, 0.6) for n in range(len(servers))]
-        return Forecast(np.array([rewards]), np.full(cells, 1 / cells))
-
-
-class ShortEpochs(TwoSides):
-    def epoch_requests(self, requests: int) -> int:
-        return BLOCK
 
 
 class Telltale(TradePolicy):
@@ -98,92 +76,6 @@ class Finding:
         return self.lower_bound <= self.claimed
 
 
-async def _echo(task: bytes) -> bytes:
-    if task == b"fail":
-        raise ValueError
-    return task
-
-
-async def _offloading(
-    site: MemorySite, policy: type[OffloadPolicy], kinds: Sequence[str] = ("work",), suppliers: int = 2
-) -> None:
-    await site.manager(policy=f"{__name__}:{policy.__name__}")
-    for _ in range(suppliers):
-        await site.supplier(dict.fromkeys(kinds, _echo), servers=[{"name": "main", "slots": 1024}])
-    await asyncio.sleep(0.1)
-
-
-async def _offload(device: Device, context: tuple[float, float], count: int) -> None:
-    for start in range(0, count, 200):
-        batch = [device.offload("work", b"", context) for _ in range(min(200, count - start))]
-        for outcome in await asyncio.gather(*batch, return_exceptions=True):
-            if isinstance(outcome, Exception) and not isinstance(outcome, Declined):
-                raise outcome
-
-
-async def labels(site: MemorySite, west: bool, samples: int) -> list[int]:
-    await _offloading(site, TwoSides)
-    site.wiretap.record(lambda sender, recipient: (sender, recipient) == ("pi", "manager"))
-    await _offload(await site.device("pi", daily_budget=math.inf), WEST if west else EAST, samples)
-    return [ask.label for sent in site.wiretap.messages(Requests) for ask in sent.asks if ask.fresh for _ in ask.ids]
-
-
-async def exchanges(site: MemorySite, west: bool, samples: int) -> list[Hashable]:
-    """All that a device says of each request, over a lossy link, when it declines the offers for one of the labels."""
-    await _offloading(site, TwoSides)
-    site.wiretap.record(lambda sender, recipient: sender == "pi")
-    device = await site.device("pi", daily_budget=math.inf, min_score=0.7, deadline_s=600)
-    rng = random.Random(site.machine("network").token(16))
-    site.broker.fate = lambda sender, receiver, *_: [] if receiver.name == "pi" and rng.random() < 0.3 else [0]
-    await _offload(device, WEST if west else EAST, samples)
-    said: defaultdict[int, set[Hashable]] = defaultdict(set)
-    for heard in site.wiretap.heard:
-        for message in heard.envelope.messages:
-            for part in message.asks if isinstance(message, Requests) else [message]:
-                for id in getattr(part, "ids", ()):
-                    said[id].add(
-                        (type(part).__name__, heard.recipient)
-                        if isinstance(part, Tasks | Decline)
-                        else getattr(part, "label", None)
-                    )
-    stories = [frozenset(words) for words in said.values()]
-    return rng.sample(stories, len(stories))
-
-
-async def lone_devices(site: MemorySite, far: bool, samples: int) -> list[float]:
-    """For each life of a device with one release and many requests: the mean reliability its supplier publishes."""
-    await _offloading(site, ShortEpochs, suppliers=1)
-    site.wiretap.record(lambda sender, recipient: sender.startswith("supplier") and recipient == "manager")
-    site.broker.fate = lambda sender, receiver, *_: [0.4 if far and sender.name.startswith("device") else 0]
-    means = []
-    for _ in range(samples):
-        device = await site.device(epsilon=0.25, outcome_epsilon=0.25)
-        site.wiretap.heard.clear()
-        for _ in range(5):
-            await _offload(device, EAST if far else WEST, 100)
-            await asyncio.sleep(0.1)
-        await site.stop(device.name)
-        blocks = [block for report in site.wiretap.messages(Report) for block in report.blocks]
-        means.append(sum(block.reliability for block in blocks) / sum(block.count for block in blocks))
-    return means
-
-
-async def outcomes(site: MemorySite, fails: bool, samples: int) -> list[int]:
-    """The noised reliability of blocks of outcomes, of which one succeeds at once or fails."""
-    kinds = [f"work{n}" for n in range(KINDS)]
-    await _offloading(site, ShortEpochs, kinds, suppliers=1)
-    site.wiretap.record(lambda sender, recipient: sender.startswith("supplier") and recipient == "manager")
-    device = await site.device()
-    for _ in range(samples // KINDS + 2):
-        batch = [device.offload(kind, b"fail" if fails and not n else b"") for kind in kinds for n in range(BLOCK)]
-        for outcome in await asyncio.gather(*batch, return_exceptions=True):
-            if isinstance(outcome, Exception) and not isinstance(outcome, HandlerError):
-                raise outcome
-        await asyncio.sleep(0.1)
-    reports = {report.id: report for report in site.wiretap.messages(Report)}.values()
-    return [b.reliability for report in reports for b in report.blocks if (b.count, b.table) == (BLOCK, NO_TABLE)]
-
-
 async def scores(
     scorers: Sequence[Callable[[bytes], float]], site: MemorySite, first: bool, samples: int
 ) -> list[bool]:
@@ -216,12 +108,28 @@ def _broken_scorer(data: bytes) -> float:
 
 
 EXPERIMENTS = [
-    Experiment("label", "two contexts", 2.0, 30_000, labels),
+    Experiment("label", "two contexts", 2.0, 30_000, offloading.labels),
     Experiment(
-        "exchange", "two contexts, with declines and retries", 2.0, 10_000, exchanges, lower_bound_of_categories
+        "exchange",
+        "two contexts, with declines and retries",
+        2.0,
+        10_000,
+        offloading.exchanges,
+        lower_bound_of_categories,
     ),
-    Experiment("lone device", "near or far, over 500 requests", 0.5, 60, lone_devices),
-    Experiment("outcome", "a success or a failure; price, the other half of ε, is the same", 1.0, 4_000, outcomes),
+    Experiment("lone device", "near or far, over 500 requests", 0.5, 100, offloading.lone_devices),
+    Experiment(
+        "hub choices",
+        "west or east, with a hub that slows the far server",
+        0.25,
+        400,
+        offloading.hub_choices,
+        lower_bound_of_counts,
+    ),
+    Experiment(
+        "direct device", "west or east, over 2,000 tasks", 0.5, 100, offloading.direct_devices, lower_bound_of_counts
+    ),
+    Experiment("outcome", "a success or a failure", 1.0, 4_000, offloading.outcomes),
     Experiment("score", "1 or 0", 1.0, 5_000, partial(scores, [lambda data: 1, lambda data: 0])),
     Experiment(
         "score out of range", "a million or NaN", 1.0, 2_000, partial(scores, [lambda data: 1e6, lambda data: math.nan])

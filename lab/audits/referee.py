@@ -2,21 +2,24 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hushmatch.agents import Delivery, Task
+from hushmatch.agents import Delivery, Supplier, Task
 from hushmatch.agents.custom.state import STATE
 from hushmatch.agents.runtime.ledger import TOTALS, Totals
 from hushmatch.agents.runtime.store import Store
+from hushmatch.broker.memory import MemoryBroker
 from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.protocol import limits
 from hushmatch.protocol.messages import Commit, Proposal
-from hushmatch.protocol.offloading.messages import Report, Requests
+from hushmatch.protocol.offloading.messages import Report, Request, Requests, Tasks
 from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.trading.messages import Receipt, TradeBody, TradeRoster
 from hushmatch.protocol.values import parse, unpack
+
+ATTEMPTS = 2
 
 
 class Broken(AssertionError):
@@ -24,7 +27,7 @@ class Broken(AssertionError):
 
 
 class Referee:
-    def __init__(self, site: MemorySite) -> None:
+    def __init__(self, site: MemorySite, edges: Sequence[MemoryBroker]) -> None:
         self.site, self.loop = site, asyncio.get_running_loop()
         self.results: Counter[str] = Counter()
         self.seen: set[tuple[int, str, str]] = set()
@@ -40,12 +43,14 @@ class Referee:
         self._commits: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         self._matched: Counter[str] = Counter()
         self._collected: Counter[str] = Counter()
-        self._fresh: defaultdict[str, set[int]] = defaultdict(set)
-        self._labels: dict[tuple[str, int], tuple[bytes, int]] = {}
+        self._requests: defaultdict[str, dict[bytes, Request]] = defaultdict(dict)
+        self._lessons: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+        self._failures: set[tuple[str, bytes]] = set()
         self._reports: defaultdict[str, dict[bytes, Report]] = defaultdict(dict)
         self._receipted: set[tuple[str, int]] = set()
         self._broken: list[str] = []
-        site.broker.taps.append(self._overhear)
+        for broker in (site.broker, *edges):
+            broker.taps.append(self._overhear)
 
     def _require(self, holds: object, guarantee: str) -> None:
         """Kept for the end, since an agent would swallow an error raised inside a handler."""
@@ -54,9 +59,11 @@ class Referee:
 
     def _overhear(self, topic: str, payload: bytes) -> None:
         *_, recipient, role, sender = topic.split("/")
-        relevant = recipient in ("manager", *BROADCAST.values()) or sender == "platform" or role == "buyer"
+        relevant = recipient in ("manager", *BROADCAST.values()) or sender == "platform" or role in ("buyer", "device")
         heard = self.site.wiretap.open(topic, payload) if relevant else None
-        for message in heard.envelope.messages if heard else ():
+        if not heard:
+            return
+        for message in heard.envelope.messages:
             if isinstance(message, Proposal) and sender == "platform":
                 self._proposals.setdefault(message.header.hash(), message)
             elif isinstance(message, Commit):
@@ -67,11 +74,11 @@ class Referee:
             elif isinstance(message, Receipt):
                 self._receipted.update((recipient, id) for id in message.stored)
             elif isinstance(message, Requests):
-                for ask in message.asks:
-                    self._fresh[sender].update(ask.ids if ask.fresh else ())
-                    for id in ask.ids:
-                        label = self._labels.setdefault((sender, id), (ask.table, ask.label))
-                        self._require(label == (ask.table, ask.label), "a request was sent again under another label")
+                for request in message.requests:
+                    same = self._requests[sender].setdefault(request.id, request) == request
+                    self._require(same, "a request was sent again under another label")
+            elif isinstance(message, Tasks) and message.lesson:
+                self._lessons[heard.sender].update((heard.recipient, id) for id in message.ids)
 
     def _committed(self, coordinator: str, round: int, record: bytes) -> None:
         self._require(self._commits[coordinator].setdefault(round, record) == record, "two records for one round")
@@ -91,9 +98,14 @@ class Referee:
             excused = (
                 now - self.began_at[task] >= limits.SILENT_POLLS * limits.RESEND_S
                 or self._crashed_at.get(other, -1) >= at
+                or (other, task) in self._failures
             )
-            self._require(excused, "a task moved to a second supplier with no silence or crash")
+            self._require(excused, "a task moved to a second supplier with no silence, crash or failure")
         runs[supplier] = now
+        self._require(len(runs) <= ATTEMPTS, "more servers started a task than it had attempts")
+
+    def handler_failed(self, supplier: str, task: bytes) -> None:
+        self._failures.add((supplier, task))
 
     def collected(self, seller: str) -> None:
         self._collected[seller] += 1
@@ -149,6 +161,12 @@ class Referee:
             within_s,
             "a stored delivery was never handed over",
         )
+        suppliers = [name for name, agent in self.site.agents.items() if isinstance(agent, Supplier)]
+        await self._until(
+            lambda: not any(self.site.driver(name).parts.work.jobs.busy(self.loop.time()) for name in suppliers),
+            within_s,
+            "a slot was never freed",
+        )
 
     async def _until(self, holds: Callable[[], bool], within_s: float, guarantee: str) -> None:
         until = self.loop.time() + within_s
@@ -156,6 +174,9 @@ class Referee:
             if self._broken or self.loop.time() > until:
                 raise Broken(self._broken[0] if self._broken else guarantee)
             await asyncio.sleep(0.25)
+
+    def _fresh(self, device: str) -> int:
+        return sum(request.fresh for request in self._requests[device].values())
 
     def _store(self, name: str) -> Store:
         return Store(self.site.machines[name].database, Path(name))
@@ -186,9 +207,12 @@ class Referee:
                 self._require(kept, "a committed round was replaced")
         for name in self.site.machines:
             charged = (self._store(name).load(TOTALS) or Totals()).releases
-            released = len(self._fresh[name]) + sum(len(report.blocks) for report in self._reports[name].values())
+            self._require(
+                len(self._lessons[name]) <= charged, "an outcome was learned from by label, and never paid for"
+            )
+            released = self._fresh(name) + sum(len(report.blocks) for report in self._reports[name].values())
             self._require(released <= charged, "a release was sent, and its charge was lost")
-        self._require(len(self._fresh["pi-2"]) <= 1, "a device released ahead of its budget")
+        self._require(max(map(self._fresh, ("pi-2", "pi-3"))) <= 1, "a device released ahead of its budget")
         owed = self._owed()
         self._require(len(set(owed)) == len(owed), "a delivery is owed for twice")
         self._require(len(self._receipted) <= len(owed), "a delivery was confirmed, then lost")

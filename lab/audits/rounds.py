@@ -13,7 +13,7 @@ from hushmatch.agents.errors import ConfigError, StorageError
 from hushmatch.agents.runtime.round_log import CHECKPOINT, LoggedRound, RoundLog
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
-from hushmatch.lab.audits.version_1 import logged_preferences
+from hushmatch.lab.audits.version_1 import Selection, logged_preferences
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
@@ -21,13 +21,13 @@ from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Credential, detach, verify
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
-from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.rounds.history import FORKS, LAST_COMMIT
 from hushmatch.protocol.sessions.coordinator import CREDENTIALS
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
 from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster
 from hushmatch.protocol.trading.stability import Market, courted
-from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack
+from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack, validate
 
 Opening = TypeVar("Opening", Demand, Preferences)
 Voters = list[tuple[str, str]]
@@ -125,8 +125,12 @@ class LogAudit:
         return record
 
     def _offloading(self, header: Header, body: bytes) -> Voters:
+        if isinstance(fields := unpack(body), dict) and "free" in fields:
+            return [
+                ("supplier", name) for name in validate(Selection, fields).check(header, self._roster(header.roster))
+            ]
         fleet = self._fleet(header.roster)
-        fleet.check(header, parse(OffloadBody, body))
+        fleet.check(header, validate(OffloadBody, fields))
         return [("supplier", offer.supplier) for offer in fleet.roster.offers]
 
     def _trading(self, header: Header, encoded: bytes) -> Voters:
@@ -191,7 +195,7 @@ def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, byte
                 contextlib.closing(Store.inspect(load_config(site.path(agent.name)).store)) as store,
             ):
                 credential, last = store.load(LAST_COMMIT) or (b"", b"")
-                commits = [last] if credential == coordinator.identity.credential else []
+                commits = [last] if last and credential == coordinator.identity.credential else []
                 yield from ((agent.name, commit) for commit in (*commits, *(store.get(FORKS, me.sign_key) or ())))
 
 

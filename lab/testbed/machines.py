@@ -1,9 +1,10 @@
 """Make-believe machines for real agents: an in-memory link and disk, and power that can be cut at any step."""
 
 import asyncio
+import contextlib
 import random
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from hushmatch.agents.errors import StorageError
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.store import SCHEMA, Store
 from hushmatch.agents.runtime.workers import OnDone, Workers
+from hushmatch.broker.edge import EdgePlan, RunningEdge
 from hushmatch.broker.link import Link, Receiver
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.broker.settings import BrokerSettings
@@ -20,6 +22,8 @@ from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.topics import Topics
 
+HUB_URL = "mqtt://127.0.0.1:1"
+
 
 class Crash(HushmatchError):
     """The machine under an agent has died."""
@@ -28,8 +32,8 @@ class Crash(HushmatchError):
 class Machine(Host):
     """All its randomness follows from its seed. With none, it comes from the operating system, as it does live."""
 
-    def __init__(self, broker: MemoryBroker, seed: str | None = None) -> None:
-        self.broker = broker
+    def __init__(self, broker: MemoryBroker, seed: str | None = None, name: str = "") -> None:
+        self.broker, self.name = broker, name
         self.disk_full = False
         self.wall_offset_s = 1.8e9
         self.steps = 0  # There is one before and one after each commit, and one before each publication.
@@ -67,7 +71,17 @@ class Machine(Host):
             raise Crash("the machine crashed")
 
     def link(self, settings: BrokerSettings, topics: Topics) -> Link:
-        return _Link(self, self.broker.link(topics.name))
+        broker = self.broker if settings.urls == [HUB_URL] else self.broker.edges[settings.urls[0]]
+        return _Link(self, broker.link(self.name or topics.name))
+
+    @contextlib.asynccontextmanager
+    async def edge(self, plan: EdgePlan) -> AsyncIterator[RunningEdge]:
+        broker = self.broker.edges[str(plan.address)]
+        broker.start()
+        try:
+            yield RunningEdge(_Link(self, broker.link(plan.topics.name)), lambda: asyncio.Future[str]())
+        finally:
+            broker.stop()
 
     def store(self, path: Path) -> Store:
         return _Disk(self, path)

@@ -17,7 +17,7 @@ from hushmatch.agents.runtime.facade import Facade, runner_of
 from hushmatch.agents.runtime.user_code import Function
 from hushmatch.agents.site import Site
 from hushmatch.broker.memory import MemoryBroker
-from hushmatch.lab.testbed.machines import Machine
+from hushmatch.lab.testbed.machines import HUB_URL, Machine
 from hushmatch.lab.testbed.wiretap import Wiretap
 
 A = TypeVar("A", bound=Facade[Any])
@@ -42,7 +42,7 @@ class MemorySite:
     async def __aenter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory(prefix="hushmatch-")
         random_bytes = os.urandom if self._seed is None else random.Random(f"{self._seed} keys").randbytes
-        self.site = Site.create(Path(self._folder.name, "site"), {"urls": ["mqtt://127.0.0.1:1"]}, 0, random_bytes)
+        self.site = Site.create(Path(self._folder.name, "site"), {"urls": [HUB_URL]}, 0, random_bytes)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -102,7 +102,7 @@ class MemorySite:
 
     def machine(self, name: str) -> Machine:
         if name not in self.machines:
-            self.machines[name] = Machine(self.broker, None if self._seed is None else f"{self._seed} {name}")
+            self.machines[name] = Machine(self.broker, None if self._seed is None else f"{self._seed} {name}", name)
         return self.machines[name]
 
     async def start(self, agent: A) -> A:

@@ -10,7 +10,7 @@ from hushmatch.broker.memory import MemoryBroker
 from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Message
-from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
+from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS, login_of
 
 M = TypeVar("M", bound=Message)
 
@@ -35,11 +35,14 @@ class Wiretap:
         self._codecs: dict[str, Codec] = {}
 
     def add(self, config: AgentConfig) -> None:
-        codec = self._codecs[config.topics().name] = config.identity.codec()
+        codec = config.identity.codec()
+        self._codecs[codec.me.name] = self._codecs[login_of(codec.me.name, codec.me.sign_key)] = codec
         if config.role in VOTERS:
             self._codecs[BROADCAST[COORDINATOR[config.role]]] = codec
 
     def record(self, wanted: Callable[[str, str], bool] = lambda sender, recipient: True) -> None:
+        """Of the hub alone."""
+
         def tap(topic: str, payload: bytes) -> None:
             *_, recipient, _, sender = topic.split("/")
             if wanted(sender, recipient) and (overheard := self.open(topic, payload)):
@@ -50,12 +53,13 @@ class Wiretap:
 
     def open(self, topic: str, payload: bytes) -> Overheard | None:
         """None for probes, and for what no known key opens."""
-        *_, recipient, _, sender = topic.split("/")
+        *_, recipient, _, _ = topic.split("/")
         try:
-            envelope = self._codecs[recipient].open(payload)
+            envelope = (codec := self._codecs[recipient]).open(payload)
         except (KeyError, Violation):
             return None
-        return Overheard(asyncio.get_running_loop().time(), sender, recipient, envelope)
+        recipient = recipient if recipient in BROADCAST.values() else codec.me.name
+        return Overheard(asyncio.get_running_loop().time(), envelope.sender.name, recipient, envelope)
 
     def messages(self, kind: type[M], sender: str | None = None) -> Iterator[M]:
         for overheard in self.heard:

@@ -94,9 +94,3 @@ class Answers(AgentMessage):
     def rows(self) -> Iterator[tuple[int, Ending, str, int, bytes]]:
         _require_one_length(self.ids, self.outcomes, self.types, self.sizes, self.data)
         return zip(self.ids, self.outcomes, self.types, self.sizes, self.data, strict=True)
-
-
-class RevocationList(Message):
-    """Passes the site's revocations to an agent that has older ones."""
-
-    signed: bytes = Field(description="The site's signed revocations.")

@@ -1,1 +1,1 @@
-"""The offloading market's messages, and the selection that its voters check."""
+"""The offloading market: its messages, the passes that its voters check, and both ends of an offload."""

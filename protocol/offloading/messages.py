@@ -6,7 +6,8 @@ from pydantic import Field
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import digest_of
-from hushmatch.protocol.messages import Message, StandingInput
+from hushmatch.protocol.identity import Signer, detach
+from hushmatch.protocol.messages import KindTerms, Message, StandingInput
 from hushmatch.protocol.values import (
     Count,
     EpsilonMilli,
@@ -17,9 +18,12 @@ from hushmatch.protocol.values import (
     Noised,
     Percent,
     Piece,
+    Signature,
     Size,
     Text,
     Token,
+    pack,
+    parse,
 )
 
 NO_TABLE = b""
@@ -30,7 +34,10 @@ MAX_SCORE = 2**40
 
 Score = Annotated[int, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
 Ids = Annotated[list[Count], Field(max_length=limits.MAX_WAITING)]
-Names = Annotated[list[Name], Field(max_length=256)]
+ServerName = Annotated[str, Field(max_length=81)]
+"""A server in its zone: SUPPLIER/SERVER."""
+SlotCount = Annotated[int, Field(ge=1, le=limits.MAX_SLOTS)]
+Step = Annotated[int, Field(ge=0, le=limits.POINT_STEPS)]
 
 
 class Server(Model):
@@ -38,21 +45,54 @@ class Server(Model):
 
     name: Name = Field(description="Unique within the supplier.")
     kinds: Annotated[list[Kind], Field(max_length=limits.MAX_KINDS)] = Field(description="What it runs.")
+    slots: SlotCount = Field(description="The most tasks that it takes at once.")
 
 
 Servers = Annotated[list[Server], Field(max_length=limits.MAX_SERVERS)]
+
+
+class Edge(Model):
+    """Where a supplier can be reached directly. The supplier signs it, so that a manager cannot redirect devices."""
+
+    url: Text = Field(description="Its own broker.")
+    positions: dict[Name, Annotated[list[Step], Field(max_length=limits.MAX_FEATURES)]] = Field(
+        description="For each server that states one, its place, with each feature scaled to 0..1023."
+    )
+
+    def issue(self, supplier: Signer) -> bytes:
+        return supplier.attach("edge", pack(self))
+
+    @classmethod
+    def read(cls, signed: bytes, sign_key: bytes) -> "Edge":
+        return parse(cls, detach(sign_key, "edge", signed))
 
 
 class Offer(StandingInput):
     """A supplier's standing input."""
 
     servers: Servers = Field(description="What it offers.")
+    edge: Annotated[bytes, Field(max_length=8192)] = Field(description="Its signed `Edge`, or empty.")
+
+
+class Tender(Model):
+    """A request that suppliers are asked to bid for."""
+
+    kind: Kind = Field(description="The kind of task.")
+    psi: Percent = Field(description="The weight of price against reliability.")
+    label: Noised = Field(description="A packed, noised point.")
+
+
+class Tenders(Message):
+    """Asks for `Bids`, under a bidding policy."""
+
+    number: Count = Field(description="The bids repeat it.")
+    tenders: list[Tender] = Field(description="What to bid for.")
 
 
 class Bids(Message):
-    """Answers a `Call` that has tenders."""
+    """Answers `Tenders`."""
 
-    call: Count = Field(description="The call's number.")
+    number: Count = Field(description="From the `Tenders`.")
     servers: list[Name | None] = Field(description="For each tender, the server offered, or nil.")
     scores: list[Score] = Field(description="For each tender, the bid.")
 
@@ -77,37 +117,39 @@ class Table(Message):
     ] = Field(description="A row for each cell, a column for each label.")
 
 
-class Ask(Model):
-    """Requests of one device that are alike in all but their ids."""
+class Request(Model):
+    """What a device wants a pass for."""
 
+    id: Annotated[bytes, Field(min_length=16, max_length=16)] = Field(description="Random. It names the pass too.")
     kind: Kind = Field(description="The kind of task.")
     psi: Percent = Field(description="The weight of price against reliability.")
     table: Token = Field(description='The label\'s table; empty for no label; "laplace" for a noised point.')
     label: Noised = Field(description="A column of the table, or a packed point; 0 with no label.")
-    fresh: bool = Field(description="Whether each request drew this label itself and is sent for the first time.")
-    avoid: Names = Field(description="Suppliers or owners that must not be chosen.")
-    ids: Ids = Field(description="One for each request; never reused by the device.")
+    fresh: Annotated[int, Field(ge=0, le=limits.MAX_WAITING)] = Field(
+        description="How many tasks have just drawn this label."
+    )
 
 
 class Requests(Message):
-    """Asks the manager for servers."""
+    """Asks the manager for passes."""
 
-    asks: Annotated[list[Ask], Field(max_length=limits.MAX_WAITING)] = Field(description="What is wanted.")
-    replace: bool = Field(description="True if these are all that the device still waits for.")
+    requests: Annotated[list[Request], Field(max_length=limits.MAX_WAITING)] = Field(description="What is wanted.")
+    urgent: bool = Field(description="Whether tasks wait for them. A renewal may be held back to fill a round.")
+    direct: bool = Field(description="Whether the device wants edges and maps too.")
 
 
 class Complaint(Message):
-    """Reports a server that took a task and went silent."""
+    """Reports a server that took a task through the hub, and gave no answer."""
 
-    supplier: Name = Field(description="The supplier.")
-    server: Name = Field(description="Its server.")
+    kind: Kind = Field(description="The kind of task.")
+    server: ServerName = Field(description="SUPPLIER/SERVER.")
 
 
 class Waiting(Message):
-    """Says why requests of one kind cannot be served yet."""
+    """Says why no pass can be given for a kind yet."""
 
     kind: Kind = Field(description="The kind of task.")
-    reason: Literal["busy", "no_server", "unknown_kind"] = Field(description="The cause.")
+    reason: Literal["no_server", "unknown_kind"] = Field(description="The cause.")
 
 
 class Offered(Model):
@@ -121,93 +163,124 @@ class Offered(Model):
 class OffloadRoster(Model):
     """The standing inputs of an offloading round."""
 
-    offers: list[Offered] = Field(description="The voters, in order of name. Servers are numbered through this list.")
+    offers: list[Offered] = Field(description="The voters, in order of name.")
 
 
-class Scored(Model):
-    """An ask in a record."""
+class Order(Model):
+    """Every live server of a kind, best first. Passes that are alike share one."""
+
+    servers: list[ServerName] = Field(description="Each as SUPPLIER/SERVER. Ties go by name.")
+    scores: list[Score] = Field(description="For each server, its score.")
+
+    def hash(self) -> bytes:
+        return digest_of("order", self.servers, self.scores)
+
+
+class Pass(Request):
+    """A request, granted. It lets one device send tasks of one kind to the servers of its order, for a day."""
 
     device: Name = Field(description="Who asked.")
-    ask: Ask = Field(description="The ask, with only the ids that this round serves.")
-    scores: list[Score | None] = Field(description="For each server, its score, or nil if it is not on offer.")
+    terms: KindTerms = Field(description="The price ceiling and the latency limit.")
+    revocations: Count = Field(description="The version of the manager's revocations.")
+    once: bool = Field(description="True under a bidding policy: it is good for one task.")
+    order: Hash = Field(description="The hash of its `Order`.")
+
+    def leaf(self) -> bytes:
+        asked = self.id, self.kind, self.psi, self.table, self.label, self.fresh
+        terms = self.terms.max_price, self.terms.max_latency_ms
+        return digest_of("pass", *asked, self.device, *terms, self.revocations, self.once, self.order)
 
 
 class OffloadBody(Model):
     """The inputs particular to one offloading round."""
 
-    free: list[Count] = Field(description="Free slots for each server.")
-    requests: list[Scored] = Field(description="Served in this order.")
+    passes: list[Pass] = Field(description="What the round grants.")
+    orders: list[Order] = Field(description="The orders that they name.")
     epochs: dict[Kind, Count] = Field(description="For each kind served, its epoch. A change closes blocks.")
     left_out: list[Name] = Field(description="Suppliers that are silent or backed off.")
 
 
-class Entry(Model):
-    """Part of an outcome: these requests go to this server."""
+class Contact(Model):
+    """What a device needs in order to use a supplier."""
 
-    device: Name = Field(description="Who asked.")
-    kind: Kind = Field(description="From the ask.")
-    table: Token = Field(description="From the ask.")
-    label: Noised = Field(description="From the ask.")
-    ids: Ids = Field(description="The requests served.")
-    supplier: Name = Field(description="The supplier chosen.")
-    server: Name = Field(description="Its server.")
-    score: Score = Field(description="That server's score.")
-
-    def leaf(self) -> bytes:
-        return digest_of(
-            "entry", self.device, self.kind, self.table, self.label, self.ids, self.supplier, self.server, self.score
-        )
+    credential: bytes = Field(description="The supplier's.")
+    ack: Signature = Field(description="Its acknowledgement of the round.")
+    slots: dict[Name, SlotCount] = Field(description="By server, from its offer.")
+    edge: bytes = Field(description="From its offer, for a direct device; otherwise empty.")
 
 
-class Assignment(Message):
-    """Gives a device its own entries of a committed round."""
+class Passes(Message):
+    """Gives a device its own passes of a committed round."""
 
     commit: bytes = Field(description="The envelope of the round's `Commit`.")
-    entries: list[Entry] = Field(description="The device's entries.")
-    proofs: list[list[Hash]] = Field(description="For each entry, its path to `Header.outcome`.")
-    suppliers: list[bytes] = Field(description="The credentials of the suppliers named.")
+    passes: list[Pass] = Field(description="The device's passes.")
+    proofs: list[list[Hash]] = Field(description="For each pass, its path to `Header.outcome`.")
+    orders: list[Order] = Field(description="The orders that they name.")
+    suppliers: list[Contact] = Field(description="The round's voters.")
+    view: Count = Field(description="The version of the `View` when the round was drafted.")
     editions: dict[Kind, Count] = Field(description="The current edition of each kind's tables.")
+    maps: dict[Kind, dict[ServerName, Annotated[bytes, Field(max_length=limits.MAX_CELLS)]]] = Field(
+        description="For a direct device: each edge server's expected reward in each cell, from 0 to 255."
+    )
+
+
+class Ticket(Model):
+    """Proves a pass to one supplier."""
+
+    granted: Pass = Field(description="The pass.")
+    proof: Annotated[list[Hash], Field(max_length=32)] = Field(description="Its path to `Header.outcome`.")
+    commit: bytes = Field(description="The envelope of the round's `Commit`.")
+    ack: Signature = Field(description="That supplier's own acknowledgement of the round.")
+
+
+class Lesson(Model):
+    """Says that tasks drew their own label, so that their outcomes may be learned from under it."""
+
+    epsilon: EpsilonMilli = Field(description="The most that each outcome may cost the device.")
+    trip_us: Count | None = Field(
+        description="The round trip to the edge; 0 on the hub; nil if the edge was out of reach, which scores 0."
+    )
 
 
 class Tasks(Message):
-    """Accepts an assignment by sending the work."""
+    """Sends work to one server. Each id is one attempt."""
 
-    commit: bytes = Field(description="The envelope of the `Commit` that granted these requests.")
-    ids: Ids = Field(description="The requests.")
+    under: Token = Field(description="The id of the pass.")
+    ticket: Ticket | None = Field(description="May be nil once the supplier has answered under this pass.")
+    server: Name = Field(description="Where to run them.")
+    floor: Count = Field(description="The device's lowest id that is still open at this supplier.")
+    ids: Ids = Field(description="The attempts.")
     sizes: list[Size] = Field(description="The length of each task.")
     data: list[Piece] = Field(description="Each task, or empty if it must be fetched.")
     deadline_ms: Count = Field(description="How long the most patient of them will still wait.")
-    learn: Ids = Field(description="The requests whose outcome may be learned from by label.")
-    epsilon: EpsilonMilli = Field(description="The most that such an outcome may cost the device.")
+    lesson: Lesson | None = Field(description="For the first attempts of tasks that drew the pass's label.")
 
 
 class Poll(Message):
-    """Asks after tasks that have no result yet."""
+    """Asks after attempts that have no answer yet. With no ids, it asks whether the supplier is there."""
 
-    commit: bytes = Field(description="As in their `Tasks`.")
-    ids: Ids = Field(description="The requests.")
-
-
-class Decline(Message):
-    """Frees the slots of granted requests whose tasks will not be sent."""
-
-    ids: Ids = Field(description="The requests.")
+    ids: Ids = Field(description="The attempts.")
 
 
 class Done(Message):
-    """Says that requests are over, with or without a result. The supplier may forget them."""
+    """Says that attempts are over, with or without a result. With no ids, it turns down a `Room`."""
 
-    ids: Ids = Field(description="The requests.")
+    ids: Ids = Field(description="The attempts.")
 
 
 class Progress(Message):
-    """Says where tasks stand that have no result."""
+    """Says where attempts stand that have no result."""
 
-    round: Count = Field(description="The round that the `Tasks` or `Poll` cited.")
-    ids: Ids = Field(description="The requests.")
-    state: Literal["running", "missing", "refused", "lost"] = Field(
-        description="Under way; granted but not received; never run and not granted; or begun before a restart."
-    )
+    ids: Ids = Field(description="The attempts.")
+    state: Literal["running", "missing", "busy", "refused", "stale", "lost"] = Field(description="See the table.")
+    next: Count = Field(description="If they are stale, an id above all that the supplier has seen; otherwise 0.")
+
+
+class Room(Message):
+    """Tells a device that was turned away that slots are held for it."""
+
+    server: Name = Field(description="Where.")
+    slots: SlotCount = Field(description="How many.")
 
 
 class Results(Message):
@@ -215,15 +288,18 @@ class Results(Message):
 
     server: Name = Field(description="Where they ran.")
     price: Count = Field(description="Owed for each, in millionths.")
-    ids: Ids = Field(description="The requests.")
+    ids: Ids = Field(description="The attempts.")
     sizes: list[Size] = Field(description="The length of each result.")
     data: list[Piece] = Field(description="Each result, or empty if it must be fetched.")
+    times_us: list[Count] = Field(
+        description="For each, the server's wait and run time, and its round trip to the hub."
+    )
 
 
 class Failure(Message):
     """Says that a task's handler failed. Nothing is owed."""
 
-    id: Count = Field(description="The request.")
+    id: Count = Field(description="The attempt.")
     reason: Text = Field(description="For the caller.")
 
 
@@ -251,3 +327,4 @@ class Filed(Message):
     """Confirms that a report is stored."""
 
     id: Token = Field(description="The report's.")
+    epochs: dict[Kind, Count] = Field(description="The epoch of each kind that it held.")

@@ -8,7 +8,7 @@ from typing import Generic
 
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Codec, Envelope
-from hushmatch.protocol.messages import Ack, Call, Commit, Proposal, Refusal
+from hushmatch.protocol.messages import Ack, Call, Commit, Proposal, Refusal, SealedProposal
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.chain import Chain
 from hushmatch.protocol.rounds.drafts import CallRequest, CommittedRound, CoordinatorMarket, Draft, T
@@ -26,7 +26,7 @@ NAMED_DROPOUTS = 20  # The log names at most this many for one attempt.
 class Attempt(Generic[T]):
     draft: Draft[T]
     proposal: Proposal
-    signed: bytes
+    signed: bytes  # This is empty if the proposal is sealed.
     began_at: float
     deadline_at: float
     probe_at: float
@@ -63,7 +63,7 @@ class Rounds(Generic[T]):
         actions: dict[str, Callable[..., None]] = {
             "broadcast Call": self._call,
             "close the call": self._close_the_call,
-            "broadcast Proposal": self._propose,
+            "send Proposal": self._propose,
             "store and broadcast Commit": self._commit,
             "tell the market": self._tell_the_market,
             "abandon it and back that voter off": self._back_the_dropout_off,
@@ -142,7 +142,7 @@ class Rounds(Generic[T]):
 
     def _call(self, request: CallRequest, now: float) -> None:
         self._roll.open((seat.peer.name for seat in request.awaited), now + request.within_s)
-        call = Call(number=self._roll.number, tenders=list(request.tenders))
+        call = Call(number=self._roll.number)
         self._out.send_signed(self._everyone, self._codec.sign(call))
         self._out.wake_at(self._roll.ends_at)
 
@@ -153,9 +153,12 @@ class Rounds(Generic[T]):
     def _propose(self, draft: Draft[T], now: float) -> None:
         keys = {seat.peer.name: seat.peer.sign_key for seat in draft.voters}
         proposal = self.chain.propose(draft.roster, pack(draft.body), draft.outcome, keys)
-        signed = self._codec.sign(proposal)
+        signed = b"" if draft.sealed else self._codec.sign(proposal)
         self._attempt = Attempt(draft, proposal, signed, now, now + self._deadline_s, now + self._deadline_s / 4)
-        self._out.send_signed(self._everyone, signed)
+        if draft.sealed:
+            self._repeat(self._attempt, now)
+        else:
+            self._out.send_signed(self._everyone, signed)
         self._out.wake_at(self._attempt.probe_at)
 
     def _commit(self, attempt: Attempt[T], now: float) -> None:
@@ -172,7 +175,7 @@ class Rounds(Generic[T]):
         self.latencies_s.append(now - attempt.began_at)
 
     def _tell_the_market(self, attempt: Attempt[T], now: float) -> None:
-        self._market.committed(attempt.draft.result, self.chain.last_commit, now)
+        self._market.committed(attempt.draft.result, self.chain.last_commit, self.chain.acks, now)
 
     def _probe(self, attempt: Attempt[T], now: float) -> None:
         """The echo queues behind every answer that the broker holds, so only then does silence mean anything."""
@@ -182,8 +185,14 @@ class Rounds(Generic[T]):
             attempt.probe_at = min(attempt.probe_at, attempt.deadline_at)
 
     def _repeat(self, attempt: Attempt[T], now: float) -> None:
-        for name in self.chain.awaited:
-            self._out.send_signed(name, attempt.signed)
+        sealed = SealedProposal(**vars(attempt.proposal))
+        for seat in attempt.draft.voters:
+            if seat.peer.name not in self.chain.awaited:
+                continue
+            if attempt.signed:
+                self._out.send_signed(seat.peer.name, attempt.signed)
+            else:
+                self._out.send(seat.peer, sealed, len(sealed.roster) + len(sealed.body))
 
     def _restart_the_deadline(self, attempt: Attempt[T], now: float) -> None:
         attempt.deadline_at, attempt.probed_at = now + self._deadline_s, math.inf

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from hushmatch.protocol.messages import Header, Tender
+from hushmatch.protocol.messages import Header
 from hushmatch.protocol.sessions.coordinator import Seat
 from hushmatch.protocol.values import Model
 
@@ -16,7 +16,6 @@ class CallRequest(NamedTuple):
 
     awaited: Sequence[Seat]
     within_s: float
-    tenders: Sequence[Tender] = ()
 
 
 @dataclass
@@ -30,6 +29,7 @@ class Draft(Generic[T]):
     taken: Mapping[str, Mapping[str, int]]
     result: T
     inputs: Mapping[bytes, Model] = field(default_factory=dict)
+    sealed: bool = False  # Only its voters may read the proposal.
 
 
 class CommittedRound(NamedTuple):
@@ -48,7 +48,7 @@ class CoordinatorMarket(Protocol[T]):
     def called(self, everyone: bool, now: float) -> Draft[T] | CallRequest | None:
         """Every voter has answered the call, or its time is up."""
 
-    def committed(self, result: T, signed_commit: bytes, now: float) -> None:
+    def committed(self, result: T, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
         """A draft has become a round."""
 
     def abandoned(self, now: float) -> None:

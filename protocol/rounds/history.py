@@ -13,6 +13,8 @@ ROUNDS_PER_HISTORY = 2**48
 
 
 class LastCommit(NamedTuple):
+    """`signed_commit` is empty until this coordinator's first."""
+
     credential: bytes
     signed_commit: bytes
 
@@ -42,11 +44,21 @@ class History:
     ) -> None:
         self.earlier_keys = earlier_keys
         self.witness = Witness()
+        self._codec = codec
         self._writes, self._forks, self._proof_file = writes, forks, proof_file
         self._coordinator: Peer | None = None
         if last:
             self._coordinator = codec.peer(last.credential)
-            self.verified(last.signed_commit)
+            if last.signed_commit:
+                self.verified(last.signed_commit)
+
+    @property
+    def trusted(self) -> Peer | None:
+        """The coordinator last followed, unless it has forked or is revoked. Its commits count while it is away."""
+        coordinator = self._coordinator
+        if coordinator and coordinator.sign_key not in self._forks and not self._codec.is_revoked(coordinator):
+            return coordinator
+        return None
 
     def unique_round(self, round: int) -> int:
         """A number for the round that no round of another history shares."""
@@ -61,6 +73,7 @@ class History:
                 self.earlier_keys += 1
                 self._writes.save(EARLIER_KEYS, self.earlier_keys)
             self.witness, self._coordinator = Witness(), coordinator
+            self._writes.save(LAST_COMMIT, LastCommit(coordinator.credential, b""), Urgency.LAZY)
 
     def verified(self, signed_commit: bytes, header: Header | None = None) -> tuple[Header, bytes]:
         """The header and hash in a commit. Pass `header` only if the commit's signature has just been checked."""

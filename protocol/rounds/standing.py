@@ -17,7 +17,7 @@ SUPERSEDED_S = 5.0  # It may not rest on an input that was replaced longer ago t
 
 
 class Standing(Generic[S]):
-    """A role that has slots or matches to allow sets `free` to a function that counts them."""
+    """A role that has matches to allow sets `free` to a function that counts them."""
 
     def __init__(self, session: Session, history: History) -> None:
         self.current: S | None = None

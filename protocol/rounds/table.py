@@ -5,10 +5,10 @@ from hushmatch.protocol.state_machine import Step
 # A coordinator has one state. A voter has one for each record, and every record starts as "unseen".
 ROUND = [
     # When all goes well, a round takes these steps in this order. A roll call comes first only where the market needs
-    # to know who is awake, as in paced trading, or needs bids.
+    # to know who is awake, as in paced trading.
     Step("coordinator", "collecting", "the market wants a roll call", ["broadcast Call"], "calling"),
     Step("coordinator", "calling", "all answered, or time is up", ["close the call"], "collecting"),
-    Step("coordinator", "collecting", "the market has a record", ["broadcast Proposal"], "proposed"),
+    Step("coordinator", "collecting", "the market has a record", ["send Proposal"], "proposed"),
     Step("voter", "unseen", "Proposal passes its check", ["remember it", "send Ack"], "checked"),
     Step("coordinator", "proposed", "the last Ack", ["store and broadcast Commit", "tell the market"], "collecting"),
     Step("voter", "checked", "Commit", ["act on it"], "committed"),

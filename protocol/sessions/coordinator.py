@@ -1,6 +1,8 @@
 """A coordinator's end of its members' sessions: who is there, and what each must be told of the others."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from hushmatch.protocol import limits
@@ -13,6 +15,9 @@ from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.routes import ROUTES
 from hushmatch.protocol.sessions.numbers import BOOT_SHIFT, SessionNumbers
 from hushmatch.protocol.topics import COORDINATOR, VOTERS, heartbeat_s
+from hushmatch.protocol.values import Role
+
+TELL_EVERY_S, TOLD_AT_ONCE = 0.1, 100  # Devices answer a new view with requests, which must not all come at once.
 
 CREDENTIALS = Shelf("credentials", bytes, bytes)
 """Each voter's credential by its signing key, so that the audit can check its acknowledgements."""
@@ -30,16 +35,18 @@ class Seat(Attendance):
 
 
 class Members:
-    """`sellers_for` gives the names that a seat's `View` lists, or None if its view holds only the revocations."""
+    """`present_for` gives the names that a role's `View` lists, or None if its view holds only the revocations."""
 
     def __init__(self, codec: Codec, out: Output, boot: int, terms: Terms | None, wall_s: Callable[[], float]) -> None:
         self.seats: dict[str, Seat] = {}
         self.voters: dict[str, Seat] = {}
         self.on_departure: list[Callable[[str, str, float], None]] = []
-        self.sellers_for: Callable[[Seat], list[str] | None] = lambda seat: None
+        self.present_for: Callable[[Role], list[str] | None] = lambda role: None
         self._codec, self._out, self._terms, self._wall_s = codec, out, terms, wall_s
         self._numbers = SessionNumbers(boot)
-        self._view = boot << BOOT_SHIFT
+        self.view = boot << BOOT_SHIFT
+        self._untold: dict[Seat, None] = {}
+        self._tell_at = -math.inf
 
     def present(self, now: float) -> list[Seat]:
         """The voters that may take part now, in order of name. Backing off all of a role would help nobody."""
@@ -57,11 +64,24 @@ class Members:
         return [name for name, seat in self.voters.items() if seat.standing and name not in names]
 
     def announce(self, now: float, role: str | None = None) -> None:
-        """Tell the voters in this role that the view has changed. Everyone else hears at their next heartbeat."""
-        self._view += 1
-        for seat in self.voters.values():
+        """Tell the members in this role that the view has changed. Everyone else hears at their next heartbeat."""
+        self.view += 1
+        for seat in (self.voters if role in VOTERS else self.seats).values():
             if role in (None, seat.peer.role) and seat.is_up(now):
+                if seat.peer.role in VOTERS:
+                    self._send_view(seat)
+                else:
+                    self._untold[seat] = None
+        self.tick(now)
+
+    def tick(self, now: float) -> None:
+        if self._untold and now >= self._tell_at - 1e-6:
+            seats = list(islice(self._untold, TOLD_AT_ONCE))
+            self._tell_at = now + TELL_EVERY_S * len(seats) / TOLD_AT_ONCE
+            for seat in seats:
                 self._send_view(seat)
+        if self._untold:
+            self._out.wake_at(self._tell_at)
 
     def drop_revoked(self, now: float) -> None:
         for seat in self.seats.values():
@@ -105,8 +125,9 @@ class Members:
             self._out.warn(f"version {name}", "turned %s away: it speaks another protocol; upgrade hushmatch", name)
             return self._out.send(envelope.sender, Notice(code="version", session=0))
         session, time_ms = self._numbers.open(), max(0, round(1000 * self._wall_s()))
+        view = None if envelope.sender.role in VOTERS else self._view_for(envelope.sender.role)
         welcome = Welcome(
-            nonce=hello.nonce, version=limits.VERSION, session=session, time_ms=time_ms, terms=self._terms
+            nonce=hello.nonce, version=limits.VERSION, session=session, time_ms=time_ms, terms=self._terms, view=view
         )
         self._out.send(envelope.sender, welcome)
 
@@ -116,7 +137,9 @@ class Members:
             seat.allowance.state(heartbeat.as_of, heartbeat.free)
         else:
             self._out.send(seat.peer, Notice(code="resend", session=seat.session))
-        if heartbeat.view < self._view and (self._codec.revocations.version or self.sellers_for(seat) is not None):
+        if heartbeat.view < self.view and (
+            self._codec.revocations.version or self.present_for(seat.peer.role) is not None
+        ):
             self._send_view(seat)
 
     def on_goodbye(self, envelope: Envelope, goodbye: Goodbye) -> None:
@@ -140,7 +163,8 @@ class Members:
             listener(seat.peer.name, reason, now)
 
     def _send_view(self, seat: Seat) -> None:
-        view = View(
-            version=self._view, revocations=self._codec.signed_revocations, sellers=self.sellers_for(seat) or []
-        )
-        self._out.send(seat.peer, view)
+        self._untold.pop(seat, None)
+        self._out.send(seat.peer, self._view_for(seat.peer.role))
+
+    def _view_for(self, role: Role) -> View:
+        return View(version=self.view, revocations=self._codec.signed_revocations, present=self.present_for(role) or [])

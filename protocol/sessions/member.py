@@ -69,6 +69,8 @@ class Session:
         """A coordinator that has not welcomed this member may only do that, or send a notice."""
         if envelope.sender.role != self._coordinator_role:
             return True
+        if envelope.direct:
+            return False
         if envelope.sender is self.coordinator:
             self.coordinator_heard_at = envelope.received_at
             return True
@@ -86,6 +88,8 @@ class Session:
             self._history.follow(envelope.sender)
             self.coordinator, self.coordinator_heard_at = envelope.sender, envelope.received_at
             self.number, self._terms, self._view = welcome.session, welcome.terms, 0
+            if welcome.view:
+                self.on_view(envelope, welcome.view)
             self._machine.fire(self, "Welcome with its nonce", envelope.received_at)
 
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:

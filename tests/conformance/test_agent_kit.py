@@ -191,21 +191,45 @@ def any_table(driver, take, table, now):
     take(table.model_copy(update={"weights": [[1, 1]] * 256}), now)
 
 
-def always_the_first_label(driver, label, *arguments):
-    labelled = label(*arguments)
-    return labelled and ((labelled[0][0], 0), labelled[1])
+def always_the_first_label(driver, release, *arguments):
+    label = release(*arguments)
+    return label and (label[0], 0)
 
 
-def rerun(driver, receive, device, round, tasks):
-    for job in filter(None, map(driver.parts.jobs.accounts[device.name].jobs.get, tasks.ids)):
-        job.state = "granted"
-    receive(device, round, tasks)
+def rerun(driver, handle, envelope, tasks):
+    """Gives each attempt a new id, and its result the old one."""
+    counters = driver.services.out.counters
+    counters["shift"] += 1000
+    handle(envelope, tasks.model_copy(update={"ids": [id + counters["shift"] for id in tasks.ids]}))
+
+
+def rerun_whatever_is_resent(agent):
+    receive(
+        offloading.Tasks, lambda driver, handle, e, t: rerun(driver, handle, e, t) if t.ids == [11] else handle(e, t)
+    )(agent)
+    alter(offloading.Results, lambda sent: {"ids": [id % 1000 for id in sent.ids]})(agent)
 
 
 def impatient(driver, probe, now):
-    for grant in driver.parts.in_flight.grants.values():
-        grant.silent_polls = 99
+    for offload in driver.parts.in_flight.offloads:
+        for attempt in offload.attempts:
+            attempt.proven = 99
     probe(now)
+
+
+def take_busy_for_missing(driver, handle, envelope, progress):
+    handle(envelope, progress.model_copy(update={"state": "missing"}) if progress.state == "busy" else progress)
+
+
+def pose_as_the_holder(driver, permit, envelope, tasks):
+    sender = dataclasses.replace(envelope.sender, name=tasks.ticket.granted.device)
+    return permit(dataclasses.replace(envelope, sender=sender), tasks)
+
+
+def tell_every_supplier(driver, send, peer, message, *size):
+    seats = driver.parts.coordination.members.voters.values()
+    for each in [seat.peer for seat in seats] if isinstance(message, messages.SealedProposal) else [peer]:
+        send(each, message, *size)
 
 
 def first_ack_is_enough(driver, acknowledge, voter, ack):
@@ -223,7 +247,7 @@ def deaf_to_later_probes(driver, take, probe, now):
 
 
 def no_duties(driver, proposal, now):
-    return Checked(([], {}) if driver.services.codec.me.role == "supplier" else [], {})
+    return Checked({} if driver.services.codec.me.role == "supplier" else [], {})
 
 
 def forget_spending(driver, act, *arguments):
@@ -232,8 +256,15 @@ def forget_spending(driver, act, *arguments):
         purchase.spent = 0
 
 
-def always_fresh(requests):
-    return {"asks": [ask.model_copy(update={"fresh": True}) for ask in requests.asks]} if requests.replace else {}
+def change_what_is_repeated(agent):
+    sent_before = set()
+
+    def changed(sent):
+        requests = [r.model_copy(update={"label": r.label + (r.id in sent_before)}) for r in sent.requests]
+        sent_before.update(request.id for request in requests)
+        return {"requests": requests}
+
+    alter(offloading.Requests, changed)(agent)
 
 
 VOTERS, COORDINATORS = ("supplier", "buyer", "seller"), ("manager", "platform")
@@ -252,7 +283,10 @@ BROKEN = [
     ("SES-8", "platform", never_send(messages.Notice, lambda notice: notice.code == "rejoin")),
     ("SES-9", "manager", take_replays),
     ("RND-1", "seller", alter(messages.Ack, lambda ack: {"signature": bytes(64)})),
-    *(("RND-2", role, receive(messages.Proposal, skip_the_hashes)) for role in VOTERS),
+    *(
+        ("RND-2", role, receive(messages.SealedProposal if role == "supplier" else messages.Proposal, skip_the_hashes))
+        for role in VOTERS
+    ),
     *(("RND-3", role, overlook("parts.market.check", "input", no_duties)) for role in VOTERS),
     *(("RND-4", role, overlook("parts.market.check", "outcome", no_duties)) for role in VOTERS),
     ("RND-5", "seller", wrap("parts.market.check", act_at_once)),
@@ -262,17 +296,22 @@ BROKEN = [
     ("RND-8", "manager", wrap(f"{CHAIN}.acknowledge", first_ack_is_enough)),
     ("RND-9", "platform", wrap("services.connection.take", deaf_to_later_probes)),
     ("DEV-1", "device", wrap("parts.labeller.take", any_table)),
-    ("DEV-2", "device", wrap("parts.labeller.label", always_the_first_label)),
-    ("DEV-3", "device", alter(offloading.Requests, always_fresh)),
+    ("DEV-2", "device", wrap("parts.labeller.release", always_the_first_label)),
+    ("DEV-3", "device", change_what_is_repeated),
     ("DEV-4", "device", wrap(VERIFIED, trust_any_commit)),
-    ("DEV-5", "device", never_send(offloading.Done)),
+    ("DEV-5", "device", alter(offloading.Tasks, lambda tasks: {"ticket": None})),
+    ("DEV-7", "device", receive(offloading.Progress, take_busy_for_missing)),
     ("DEV-6", "device", wrap("services.connection.probe", impatient)),
     ("SUP-1", "supplier", alter(offloading.Results, lambda sent: {"data": [data[::-1] for data in sent.data]})),
-    ("SUP-2", "supplier", wrap("parts.jobs.receive", rerun)),
+    ("SUP-2", "supplier", rerun_whatever_is_resent),
+    ("SUP-5", "supplier", wrap("parts.work.permit", pose_as_the_holder)),
+    ("SUP-6", "supplier", never_send(offloading.Progress)),
+    ("MAN-5", "manager", wrap("services.out.send", tell_every_supplier)),
+    ("MAN-6", "manager", never_send(messages.View)),
     ("SUP-3", "supplier", alter(messages.Chunk, lambda chunk: {"data": chunk.data[::-1]})),
     ("SUP-4", "supplier", alter(offloading.Report, lambda report: {"id": os.urandom(8)})),
     ("MAN-1", "manager", alter(offloading.Table, lambda table: {"weights": [[2, 1], [1, 2]] * 128})),
-    ("MAN-2", "manager", alter(offloading.Assignment, lambda sent: {"proofs": [[] for _ in sent.proofs]})),
+    ("MAN-2", "manager", alter(offloading.Passes, lambda sent: {"proofs": [[bytes(32)] for _ in sent.proofs]})),
     ("MAN-3", "manager", never_send(offloading.Waiting)),
     ("MAN-4", "manager", send_once(offloading.Filed)),
     ("SEL-1", "seller", alter(trading.Deliver, lambda sent: {"task": "id-second"})),

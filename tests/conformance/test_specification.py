@@ -14,7 +14,7 @@ from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Keys
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
-from hushmatch.protocol.offloading.selection import Fleet
+from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.routes import MESSAGES
 from hushmatch.protocol.trading.messages import Preferences, TradeBody, TradeRoster
 from hushmatch.protocol.trading.stability import Market
@@ -51,19 +51,15 @@ def test_every_message_has_vectors_and_each_opens_or_fails_as_it_says():
         assert not vector["valid"] or codec.open(vector["envelope"]).messages[0].model_dump() == vector["fields"]
 
 
-def test_the_vectors_for_tables_selections_and_matchings():
+def test_the_vectors_for_tables_passes_and_matchings():
     for v in VECTORS["tables"]:
         assert passes(Channel.check, v["weights"], v["shape"], v["epsilon"]) == v["valid"]
-    for v in VECTORS["selections"]:
+    for v in VECTORS["passes"]:
         assert (
             passes(Fleet(parse(OffloadRoster, v["roster"])).check, Header(**v["header"]), parse(OffloadBody, v["body"]))
             == v["valid"]
         )
-    assert [(e["supplier"], e["ids"]) for e in VECTORS["selections"][0]["entries"]] == [
-        ("b", [1]),
-        ("a", [2]),
-        ("a", [2**40]),
-    ]
+    assert VECTORS["passes"][0]["decoded"]["body"]["orders"][0]["servers"] == ["b/main", "a/main", "c/main"]
     for v in VECTORS["matchings"]:
         market, body = Market(parse(TradeRoster, v["roster"])), parse(TradeBody, v["body"])
         refusing = [

@@ -12,7 +12,7 @@ from hushmatch.protocol.errors import LocalProtocolError, Outdated, Violation
 from hushmatch.protocol.hashing import MerkleTree, digest, root_from
 from hushmatch.protocol.identity import Credential, Revocations
 from hushmatch.protocol.messages import Chunk, Hello, Notice
-from hushmatch.protocol.offloading.messages import Ask, Done
+from hushmatch.protocol.offloading.messages import Done, Request
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.values import Secret, pack
 
@@ -60,7 +60,7 @@ def test_revocations_only_move_forward():
 def test_a_raw_value_fits_in_no_message_and_prints_as_nothing():
     secret = Secret(271828)
     with pytest.raises(ValidationError) as refusal:
-        Ask(kind="k", psi=0, table=b"", label=secret, fresh=True, avoid=[], ids=[])
+        Request(id=bytes(16), kind="k", psi=0, table=b"", label=secret, fresh=1)
     with pytest.raises(TypeError):
         pack([secret])
     assert "271828" not in f"{secret} {secret!r} {refusal.value}"

@@ -5,14 +5,15 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from rig import driver, echo, on_receiving, on_sending, virtual
+from rig import around, cut_off, driver, echo, on_receiving, on_sending, virtual
 
-from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, on
+from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, OffloadError, TaskLost, on
 from hushmatch.conformance.specification import STEP_TABLES
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import messages
 from hushmatch.protocol.errors import LocalProtocolError
 from hushmatch.protocol.limits import CHUNK_BYTES
+from hushmatch.protocol.offloading.messages import Progress, Tasks
 from hushmatch.protocol.state_machine import StateMachine, Step
 
 DOOR = [Step("door", "shut", "push", ["creak", "swing"], "open"), Step("other", "shut", "pull", ["ring"], "open")]
@@ -69,7 +70,7 @@ async def a_voter_that_speaks_after_the_deadline(site, leaves):
     manager, supplier = await site.manager(), await site.supplier({"echo": echo}, "acme")
     await site.stop((await site.start(Device(site.config("device", "early")))).name)
     held = []
-    on_receiving(supplier, messages.Proposal, lambda handle, *proposal: held.append(partial(handle, *proposal)))
+    on_receiving(supplier, messages.SealedProposal, lambda handle, *proposal: held.append(partial(handle, *proposal)))
     offload = asyncio.create_task((await site.device()).offload("echo", b"", deadline_s=3))
     await asyncio.sleep(0.9)
     site.broker.fate = lambda sender, receiver, *_: [] if sender.name == receiver.name == "manager" else [0.001]
@@ -82,6 +83,37 @@ async def a_voter_that_speaks_after_the_deadline(site, leaves):
     await asyncio.gather(offload, return_exceptions=True)
 
 
+@virtual
+async def offloads_that_meet_trouble(site):
+    async def start():
+        supplier = await site.supplier({"large": lambda task: bytes(2 * CHUNK_BYTES)}, "acme")
+        on_sending(supplier, messages.Chunk, lambda chunk: None)
+        return supplier
+
+    await start()
+    device = await site.device()
+    with pytest.raises(DeadlineExceeded):
+        await device.offload("large", b"", deadline_s=2)
+    for outage in (partial(cut_off, site, ["acme"]), lambda: None):
+        offload = asyncio.create_task(device.offload("large", b""))
+        await asyncio.sleep(0.5)
+        outage()
+        await asyncio.sleep(8)
+        cut_off(site, [])
+        await site.crash("acme")
+        supplier = await start()
+        with pytest.raises(TaskLost):
+            await offload
+    on_sending(device, Tasks, lambda tasks: tasks.model_copy(update={"server": "unheard-of"}))
+    answers = iter([None])
+    on_sending(supplier, Progress, lambda progress: next(answers, progress))
+    with pytest.raises(OffloadError):
+        await device.offload("large", b"", deadline_s=3)
+    around(driver(await site.manager()).parts.coordination.rounds.chain, "propose", lambda propose, r, b, _, v: propose(r, b, bytes(32), v))
+    with pytest.raises(OffloadError):
+        await (await site.device()).offload("large", b"", deadline_s=1)
+
+
 def test_every_row_of_every_table_runs(monkeypatch):
     ran, fire = [], StateMachine.fire
 
@@ -92,6 +124,7 @@ def test_every_row_of_every_table_runs(monkeypatch):
     monkeypatch.setattr(StateMachine, "fire", recording)
     assert [run_seed(seed).broken for seed in range(12)] == [None] * 12
     asks_that_meet_trouble()
+    offloads_that_meet_trouble()
     for leaves in (True, False):
         a_voter_that_speaks_after_the_deadline(leaves)
     assert {step[:3] for table in STEP_TABLES.values() for step in table} - set(ran) == set()

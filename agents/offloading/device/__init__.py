@@ -1,1 +1,1 @@
-"""The device asks for servers under a noised label, checks its entry in each round, and sends its tasks."""
+"""The device gets passes, under a noised label now and then, and chooses a server and a route for each task."""

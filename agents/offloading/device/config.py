@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from hushmatch.agents.config.base import (
     AgentConfig,
@@ -13,10 +13,14 @@ from hushmatch.agents.config.base import (
 )
 from hushmatch.agents.config.code import Code
 from hushmatch.agents.offloading.features import Featured
-from hushmatch.broker.settings import ConfigPath, Settings
+from hushmatch.broker.edge import EdgeTls
+from hushmatch.broker.settings import Address, BrokerSettings, ConfigPath, Settings
 from hushmatch.mechanisms.budget import lifetime_cap
 from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import Peer
 from hushmatch.protocol.values import Kind, Name
+
+MAX_ATTEMPTS = 16
 
 
 class RepeatedOffload(Settings):
@@ -38,6 +42,9 @@ class DeviceConfig(AgentConfig, Featured):
     psi: Proportion = 0.5
     min_score: Proportion = 0
     deadline_s: Seconds = 30
+    attempts: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)] = 2
+    direct: bool | Annotated[list[Name], Field(max_length=1024)] = False
+    edge_tls: EdgeTls | None = None
     block: Annotated[list[Name], Field(max_length=128)] = Field(default_factory=list)
     context: list[float] | dict[str, float] | None = Field(None, repr=False)
     log: ConfigPath | None = None
@@ -47,6 +54,38 @@ class DeviceConfig(AgentConfig, Featured):
     @property
     def lifetime_cap(self) -> float:
         return lifetime_cap(self.daily_budget, self.lifetime_budget, self.context is not None)
+
+    def blocks(self, supplier: Peer) -> bool:
+        return not {supplier.name, supplier.owner}.isdisjoint(self.block)
+
+    def trusts(self, supplier: Peer) -> bool:
+        """Whether this device may show itself to the supplier's edge."""
+        listed = (
+            self.direct
+            if isinstance(self.direct, bool)
+            else not {supplier.name, supplier.owner}.isdisjoint(self.direct)
+        )
+        return listed and not self.blocks(supplier)
+
+    def edge_settings(self, url: str) -> BrokerSettings | None:
+        """How to reach an edge, or None if that is not safe. The hub's own login is never shown to one."""
+        try:
+            address = Address.parse(url)
+        except ValueError:
+            return None
+        tls = self.edge_tls or self.broker
+        if not self.broker.allows_edge(address) or (address.tls and not tls.certificate):
+            return None
+        return BrokerSettings(
+            urls=[url], insecure=self.broker.insecure, ca=tls.ca, certificate=tls.certificate, key=tls.key
+        )
+
+    @field_validator("direct", mode="before")
+    @classmethod
+    def _direct_is_plain(cls, direct: object) -> object:
+        if not isinstance(direct, bool | list):
+            raise ValueError('write true, false, or the suppliers that it trusts, as in ["acme"]')
+        return direct
 
     @model_validator(mode="after")
     def _context_fits(self) -> Self:

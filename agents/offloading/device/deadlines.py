@@ -3,12 +3,10 @@
 import math
 
 from hushmatch.agents import errors
+from hushmatch.agents.offloading.device.endings import Endings
 from hushmatch.agents.offloading.device.in_flight import InFlight
 from hushmatch.agents.offloading.device.offloads import Offload
-from hushmatch.agents.offloading.device.requests import Requester
-from hushmatch.agents.offloading.device.results import ResultTaker
-from hushmatch.agents.offloading.device.tasks import TaskSender
-from hushmatch.agents.offloading.terms import AgreedTerms
+from hushmatch.agents.offloading.device.passes import PassKeeper
 from hushmatch.agents.runtime.turns import Turns
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
@@ -16,64 +14,60 @@ from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.sessions.member import Session
 
-TICK_S = 0.125
+LEAST_GAP_S = 0.01
 
 
 class Deadlines:
     def __init__(
         self,
         in_flight: InFlight,
-        requester: Requester,
-        sender: TaskSender,
-        results: ResultTaker,
-        terms: AgreedTerms,
+        endings: Endings,
+        passes: PassKeeper,
         session: Session,
         connection: Connection,
         turns: Turns,
         out: Output,
     ) -> None:
-        self._in_flight, self._requester, self._sender, self._results = in_flight, requester, sender, results
-        self._terms, self._session, self._connection, self._turns, self._out = terms, session, connection, turns, out
+        self._in_flight, self._endings, self._passes, self._session = in_flight, endings, passes, session
+        self._connection, self._turns, self._out = connection, turns, out
         self._earliest_at = math.inf
 
-    def watch(self, deadline_at: float, now: float) -> None:
+    def watch(self, deadline_at: float) -> None:
         if deadline_at < self._earliest_at:
             self._earliest_at = deadline_at
-            self._out.wake_at(min(deadline_at, now + TICK_S))
+            self._out.wake_at(deadline_at)
 
     def tick(self, now: float) -> None:
         offloads = self._in_flight.offloads
-        if now >= self._earliest_at - 1e-3:
-            for offload in [offload for offload in offloads.values() if offload.deadline_at <= now + 1e-3]:
-                self._expire(offload, now)
-            self._earliest_at = min((offload.deadline_at for offload in offloads.values()), default=math.inf)
-        if offloads:
-            self._out.wake_at(now + min(TICK_S, max(0.01, self._earliest_at - now)))
-        else:
-            self._earliest_at = math.inf
+        if now >= self._earliest_at - 1e-3 or not offloads:
+            for offload in [offload for offload in offloads if offload.deadline_at <= now + 1e-3]:
+                error = self._turns.storage_problem or self._why(offload, now)
+                self._endings.abandoned(offload, now)
+                self._in_flight.fail(offload, error, now)
+            self._earliest_at = min((offload.deadline_at for offload in offloads), default=math.inf)
+        self._out.wake_at(max(self._earliest_at, now + LEAST_GAP_S))
 
-    def _expire(self, offload: Offload, now: float) -> None:
-        if outage := self._turns.storage_problem or self._connection.outage():
-            return self._in_flight.fail(offload, outage)
-        if not (grant := next((grant for grant in offload.grants if not grant.given_up), None)):
-            return self._in_flight.fail(offload, self._why_unserved(offload, now))
-        if 1000 * (now - grant.sent_at) >= self._terms.of(offload.kind).max_latency_ms:
-            self._sender.complain(grant)
-        late = f"{offload.kind!r} was still with {grant.supplier.name}/{grant.server} at the deadline"
-        self._results.fail(offload, grant, errors.DeadlineExceeded(late))
-
-    def _why_unserved(self, offload: Offload, now: float) -> HushmatchError:
-        kind, reason = offload.kind, self._requester.reasons.get(offload.kind)
-        if offload.avoid:
+    def _why(self, offload: Offload, now: float) -> HushmatchError:
+        kind, awaited, outage = offload.kind, offload.awaited, self._connection.outage()
+        if awaited and (awaited.to.lane.direct or not outage):
+            return errors.DeadlineExceeded(f"{kind!r} was still with {awaited.to.name} at the deadline")
+        if offload.failure:
+            return offload.failure
+        if outage and offload.obstacle != "busy":
+            return outage
+        if offload.attempts:
+            supplier = offload.attempts[-1].to.lane.supplier.name
             return errors.TaskLost(
-                f"{offload.avoid[-1]} restarted or went silent with {kind!r}, and no other supplier took it"
+                f"{supplier} restarted or went silent with {kind!r}, and no other supplier finished it"
             )
-        if not self._session.joined or now - self._session.coordinator_heard_at > 2 * limits.RESEND_S:
+        if offload.obstacle == "busy":
+            return errors.Busy(f"every server for {kind!r} stayed busy until the deadline")
+        reason = self._passes.reasons.get(kind)
+        away = not self._session.joined or now - self._session.coordinator_heard_at > 2 * limits.RESEND_S
+        if away and not offload.obstacle:
             return errors.ManagerUnreachable("the manager did not answer; start it with `hushmatch run`")
         if reason == "unknown_kind":
             return errors.UnknownKind(f"no supplier offers tasks of the kind {kind!r}")
-        if reason == "no_server":
+        if reason == "no_server" or offload.obstacle:
             return errors.NoServer(f"no server for {kind!r} is up, or this device blocks those that are")
-        if reason == "busy":
-            return errors.Busy(f"every server for {kind!r} stayed busy until the deadline")
         return errors.DeadlineExceeded(f"{kind!r} was not given a server before the deadline")

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from hushmatch.agents import errors
 from hushmatch.agents.config.file import ConfigSource, load_config
-from hushmatch.agents.offloading.device.config import DeviceConfig
+from hushmatch.agents.offloading.device.config import MAX_ATTEMPTS, DeviceConfig
 from hushmatch.agents.offloading.device.offloads import Offload, Result
 from hushmatch.agents.offloading.device.parts import DeviceParts
 from hushmatch.agents.runtime import arguments
@@ -40,12 +40,13 @@ class Device(Facade[DeviceParts]):
         *,
         deadline_s: float | None = None,
         min_score: float | None = None,
+        attempts: int | None = None,
         local: Callable[[bytes], Any] | None = None,
     ) -> Result:
         """Run a task on the best server on offer, or raise a specific error by the deadline.
 
-        With no context, here or in the config, the last label is used and nothing is spent. An offer that scores
-        below `min_score` is declined: `local` then runs instead, or `Declined` is raised.
+        With no context, here or in the config, nothing is spent. At most `attempts` servers may start the task. If
+        none scores `min_score`, it is declined: `local` then runs instead, or `Declined` is raised.
         """
         config, driver = self._config, runner_of(self).running()
         parts, turns, in_flight = driver.parts, driver.services.turns, driver.parts.in_flight
@@ -56,6 +57,9 @@ class Device(Facade[DeviceParts]):
         data = arguments.payload(data, "a task")
         deadline_s = config.deadline_s if deadline_s is None else arguments.duration_s(deadline_s, "deadline_s")
         min_score = config.min_score if min_score is None else arguments.number(min_score, "min_score")
+        attempts = (
+            config.attempts if attempts is None else arguments.whole_number(attempts, "attempts", 1, MAX_ATTEMPTS)
+        )
         if local is not None:
             arguments.function(local, "local")
         cell = logged = None
@@ -66,10 +70,11 @@ class Device(Facade[DeviceParts]):
         if len(in_flight.offloads) >= MAX_IN_FLIGHT:
             raise errors.Busy(f"{self.name} already has {MAX_IN_FLIGHT:,} offloads in flight")
 
-        now, id = turns.loop.time(), in_flight.last_id + 1
-        offload = Offload(id, kind, data, cell, min_score, now + deadline_s, turns.loop.create_future(), logged)
-        in_flight.add(offload)
-        parts.deadlines.watch(offload.deadline_at, now)
+        now, future = turns.loop.time(), turns.loop.create_future()
+        offload = Offload(kind, data, cell, min_score, attempts, now, now + deadline_s, future, logged)
+        in_flight.offloads[offload] = None
+        parts.intake.new.append(offload)
+        parts.deadlines.watch(offload.deadline_at)
         turns.soon()
         try:
             return await offload.future
@@ -77,16 +82,20 @@ class Device(Facade[DeviceParts]):
             if local is None:
                 raise
         finally:
-            if id in in_flight.offloads:  # The caller was cancelled.
-                in_flight.forget(offload)
-        return await _run_here(driver.services.workers, local, offload)
+            if not offload.over:  # The caller was cancelled.
+                parts.endings.abandoned(offload, now := turns.loop.time())
+                in_flight.forget(offload, now)
+                turns.soon()
+        return await _run_here(driver.services.workers, local, kind, data, offload.deadline_at)
 
 
-async def _run_here(workers: Workers, local: Callable[[bytes], Any], offload: Offload) -> Result:
+async def _run_here(
+    workers: Workers, local: Callable[[bytes], Any], kind: str, data: bytes, deadline_at: float
+) -> Result:
     try:
-        async with asyncio.timeout_at(offload.deadline_at) as limit:
-            return Result(arguments.payload(await workers.call(local, offload.data), "a result"), None, None, 0.0)
+        async with asyncio.timeout_at(deadline_at) as limit:
+            return Result(arguments.payload(await workers.call(local, data), "a result"), None, None, 0.0, "local", 0)
     except TimeoutError:
         if limit.expired():
-            raise errors.DeadlineExceeded(f"the local function for {offload.kind!r} passed the deadline") from None
+            raise errors.DeadlineExceeded(f"the local function for {kind!r} passed the deadline") from None
         raise

@@ -19,6 +19,7 @@ from hushmatch.protocol.records import Record
 from hushmatch.protocol.values import Released, Secret
 
 Label = tuple[bytes, Released]
+NO_LABEL: Label = NO_TABLE, Released(0)
 
 TABLE_LIFE_S = 60.0
 USES_BEFORE_REFRESH = 16  # Otherwise a large fleet would download a table for nearly every request.
@@ -65,30 +66,36 @@ class Labeller:
         self.psi = round(100 * config.psi)
         self._epsilon_milli = to_milli(config.epsilon)
         self._store, self._ledger, self._noise, self._ask = store, ledger, noise, ask
-        self.last = store.load(LAST_LABEL) or (NO_TABLE, Released(0))
+        self.last = store.load(LAST_LABEL) or NO_LABEL
         self._tables: dict[str, HeldTable] = {}
         self._asked_at: dict[str, float] = {}
         self._released: Counter[Label] = Counter()
 
-    def label(self, kind: str, cell: Secret[int] | None, now: float, clock_s: float) -> tuple[Label, bool] | None:
-        """The label to offload under and whether it is fresh; or None while a table is awaited."""
-        if cell is None or self.budget.wait_s(clock_s):
-            return self.last, False
+    def is_due(self, clock_s: float) -> bool:
+        return not self.budget.wait_s(clock_s)
+
+    def is_ready(self, kind: str, now: float) -> bool:
+        """Whether `release` can answer now. If not, the table is asked for."""
+        if self.bidding or ((table := self._tables.get(kind)) and now <= table.good_until):
+            return True
+        self._request(kind, now)
+        return False
+
+    def release(self, kind: str, cell: Secret[int], clock_s: float) -> Label | None:
+        """A fresh label, or None if none is due or the table was refused."""
         if self.bidding:
+            if not self.budget.spend(clock_s):
+                return None
             label = LAPLACE_TABLE, release_point(self.grid.centre(cell), self._epsilon_milli, self._noise)
         else:
-            table = self._tables.get(kind)
-            if table is None or now > table.good_until:
-                self._request(kind, now)
+            table = self._tables[kind]
+            if table.channel is None or not self.budget.spend(clock_s):
                 return None
-            if table.channel is None:
-                return self.last, False
             table.uses += 1
             label = table.id, table.channel.release(cell, self._noise)
-        self.budget.spend(clock_s)
         self._released[label] += 1
         self.last = label
-        return label, True
+        return label
 
     def charge(self) -> None:
         """Store this turn's releases. The driver sends nothing until that has been committed."""

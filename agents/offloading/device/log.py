@@ -27,9 +27,7 @@ class OffloadLog:
             raise ConfigError(f"log: {path} has other columns than this device writes; choose another file")
 
     def write(self, context: Context, supplier: str, server: str, price: float, reliability: float) -> None:
-        scaled = [
-            (x - a.low) / (a.high - a.low) for x, a in zip(self._grid.in_order(context), self._grid.axes, strict=True)
-        ]
+        scaled = self._grid.scaled(context)
         rewards = [f"{min(1.0, max(0.0, reward)):.4f}" for reward in (price, reliability)]
         self._writer.writerow([*(f"{x:.4f}" for x in scaled), supplier, server, *rewards])
 

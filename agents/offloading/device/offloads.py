@@ -3,12 +3,11 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from hushmatch.agents.offloading.device.labeller import Label
+from hushmatch.agents.offloading.device.held_pass import HeldPass
 from hushmatch.mechanisms.grid import Context
-from hushmatch.protocol.envelope import Peer
+from hushmatch.protocol.errors import HushmatchError
+from hushmatch.protocol.offloading.attempts import Attempt
 from hushmatch.protocol.values import Secret
-
-REFUSALS = 3  # An honest supplier refuses a task only if its slots ran out since the round, so this many are rare.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,45 +18,36 @@ class Result:
     supplier: str | None
     server: str | None
     price: float
-
-
-@dataclass(slots=True, eq=False)
-class Grant:
-    """Requests that one committed round gave to one supplier, and whose tasks have been sent there."""
-
-    supplier: Peer
-    server: str
-    round: int
-    commit: bytes
-    sent_at: float
-    ids: set[int] = field(default_factory=set)
-    polled_at: float = 0.0
-    probed_at: float | None = None  # The echo of this probe shows that the silence was not the device's own.
-    silent_polls: int = 0
-    given_up: bool = False
+    route: str = field(default="hub", compare=False)  # This is "hub", "direct" or "local".
+    attempts: int = field(default=1, compare=False)  # This many servers may have started it.
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Offload:
-    id: int
     kind: str
     data: bytes
     cell: Secret[int] | None
     min_score: float
+    most_attempts: int
+    began_at: float
     deadline_at: float
     future: asyncio.Future[Result]
     context: Secret[Context] | None = None  # This is kept only for the local log.
-    label: Label | None = None
-    fresh: bool = False  # It drew its own label, and has not been asked for yet.
-    learnable: bool = False  # It drew its own label, and no supplier has been sent its task yet.
-    learning_at: Peer | None = None
-    avoid: tuple[str, ...] = ()
-    refused_by: tuple[str, ...] = ()  # There is one entry for each refusal.
-    grants: tuple[Grant, ...] = ()
-    announced: tuple[Peer, str, int] | None = None  # These are the supplier, server and price of a large result.
+    over: bool = False
+    own: HeldPass | None = None  # This is the pass for its own label.
+    learnable: bool = False  # It drew its own label, and has not been sent anywhere yet.
+    survey: bool = False
+    queued: bool = False
+    attempts: tuple["Attempt[Offload]", ...] = ()  # These may have started.
+    obstacle: str = ""  # This is why it last could not be sent: "busy" or "none".
+    failure: HushmatchError | None = None
 
-    def unwanted(self) -> tuple[str, ...]:
-        """The suppliers that may have run it, and those that keep refusing it."""
-        if not self.refused_by:
-            return self.avoid
-        return (*self.avoid, *sorted({name for name in self.refused_by if self.refused_by.count(name) >= REFUSALS}))
+    @property
+    def starts(self) -> int:
+        """An attempt that went on along its supplier's other route counts once."""
+        return len({(attempt.to.lane.supplier.sign_key, attempt.id) for attempt in self.attempts})
+
+    @property
+    def awaited(self) -> "Attempt[Offload] | None":
+        """The attempt that is still expected to answer."""
+        return next((attempt for attempt in self.attempts if not attempt.ending), None)

@@ -1,53 +1,96 @@
 """A device's parts, and what calls each."""
 
-from hushmatch.agents.offloading.device.assignments import Assignments
+import random
+
+from hushmatch.agents.offloading.device.choosers import Choosers
 from hushmatch.agents.offloading.device.config import DeviceConfig
 from hushmatch.agents.offloading.device.deadlines import Deadlines
+from hushmatch.agents.offloading.device.dispatch import Dispatch
+from hushmatch.agents.offloading.device.edges import Edges
+from hushmatch.agents.offloading.device.endings import Endings
+from hushmatch.agents.offloading.device.held_pass import PassReader
 from hushmatch.agents.offloading.device.in_flight import InFlight
+from hushmatch.agents.offloading.device.intake import Intake
 from hushmatch.agents.offloading.device.labeller import Labeller
 from hushmatch.agents.offloading.device.log import OffloadLog
-from hushmatch.agents.offloading.device.requests import Requester
-from hushmatch.agents.offloading.device.results import ResultTaker
-from hushmatch.agents.offloading.device.tasks import TaskSender
+from hushmatch.agents.offloading.device.offloads import Offload
+from hushmatch.agents.offloading.device.passes import PassKeeper
+from hushmatch.agents.offloading.device.router import Router
 from hushmatch.agents.offloading.terms import AgreedTerms
 from hushmatch.agents.runtime.membership import Membership
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.noise import to_milli
-from hushmatch.protocol.messages import Chunk, Fetch
-from hushmatch.protocol.offloading.messages import Assignment, Failure, Progress, Results, Table, Waiting
+from hushmatch.protocol.envelope import Peer
+from hushmatch.protocol.gossip import Gossip
+from hushmatch.protocol.messages import Chunk, Fetch, RevocationList
+from hushmatch.protocol.offloading.attempts import Attempts
+from hushmatch.protocol.offloading.messages import Failure, Passes, Progress, Results, Room, Table, Waiting
+from hushmatch.protocol.offloading.numbers import RESERVED, Numbers
 
 
 class DeviceParts:
     def __init__(self, config: DeviceConfig, services: Services) -> None:
         out, turns, ledger, connection = services.out, services.turns, services.ledger, services.connection
+        store, host, codec, direct = services.store, services.host, services.codec, bool(config.direct)
+
+        def numbers_for(supplier: Peer) -> Numbers:
+            return Numbers(supplier.sign_key, store.get(RESERVED, supplier.sign_key), host.number, store)
+
         self.membership = membership = Membership(services)
-        session, terms = membership.session, AgreedTerms(config.source, config.policy, ledger)
-        self.labeller = labeller = Labeller(config, services.store, ledger, services.noise, session.tell)
+        session, history, terms = (
+            membership.session,
+            membership.history,
+            AgreedTerms(config.source, config.policy, ledger),
+        )
+        self.labeller = labeller = Labeller(config, store, ledger, services.noise, session.tell)
         log = OffloadLog(config.log, labeller.grid) if config.log else None
-        self.in_flight = in_flight = InFlight(services.codec.me.name, services.host.number(52), out, turns)
-        self.requester = requester = Requester(in_flight, labeller, config.block, session, connection, ledger.clock)
-        sender = TaskSender(in_flight, to_milli(config.outcome_epsilon), session, connection, out)
-        self.assignments = Assignments(in_flight, sender, config.block, membership.history, services.codec, out)
-        results = ResultTaker(in_flight, terms, ledger, log, out)
-        self.deadlines = Deadlines(in_flight, requester, sender, results, terms, session, connection, turns, out)
-        session.on_join += [terms.joined, requester.joined]
+        reader, gossip = PassReader(config, codec, history, out), Gossip(codec, out)
+        self.passes = passes = PassKeeper(
+            config, reader, labeller, session, history, connection, ledger.clock, host.token, store, turns, out
+        )
+        self.choosers = choosers = Choosers(config.psi, labeller.grid.shape, random.Random(host.token(16)), store, out)
+        attempts = Attempts[Offload](numbers_for, direct, connection, out)
+        self.in_flight = in_flight = InFlight(codec.me.name, attempts)
+        edges = Edges(config, attempts, host, codec, services.from_edge, services.life, turns, out)
+        dispatch = Dispatch(attempts, choosers, passes, to_milli(config.outcome_epsilon), codec)
+        router = Router(
+            passes, choosers, edges, dispatch, in_flight, connection, random.Random(host.token(16)), direct, out
+        )
+        self.intake = intake = Intake(labeller, passes, router, session, connection, ledger.clock, out)
+        self.endings = endings = Endings(
+            in_flight, attempts, router, choosers, passes, session, connection, ledger, log, out
+        )
+        self.deadlines = Deadlines(in_flight, endings, passes, session, connection, turns, out)
+        attempts.listener, router.ask_again = endings, intake.ask_again
+        passes.on_standing.append(choosers.offer)
+        session.on_join += [terms.joined, passes.joined]
+        session.on_news.append(passes.on_view)
         self.wiring = membership.wiring + Wiring(
             handlers=[
-                (Table, requester.on_table),
-                (Waiting, requester.on_waiting),
-                (Assignment, self.assignments.on_assignment),
-                (Assignment, requester.on_assignment),
-                (Fetch, sender.on_fetch),
-                (Progress, sender.on_progress),
-                (Results, results.on_results),
-                (Chunk, results.on_chunk),
-                (Failure, results.on_failure),
+                (Table, intake.on_table),
+                (Waiting, passes.on_waiting),
+                (Passes, passes.on_passes),
+                (Results, attempts.on_results),
+                (Failure, attempts.on_failure),
+                (Progress, attempts.on_progress),
+                (Room, attempts.on_room),
+                (Fetch, attempts.on_fetch),
+                (Chunk, attempts.on_chunk),
+                (RevocationList, gossip.on_revocation_list),
             ],
-            connected=[requester.connected, sender.connected],
-            echoed=[sender.echoed],
-            tick=[requester.tick, sender.tick, self.deadlines.tick, in_flight.tick],
-            step=[requester.step],
+            connected=[intake.connected, passes.connected, attempts.connected],
+            echoed=[attempts.echoed],
+            tick=[self.deadlines.tick, intake.tick, passes.tick, attempts.tick, router.tick],
+            step=[intake.step, router.step, passes.step],
             stalled=[self.deadlines.tick],
-            leave=[in_flight.leave],
+            leave=[in_flight.leave, attempts.leave],
+            busy=[passes.busy],
+            closing=[choosers.save],
             abort=[in_flight.abort, *([log.abort] if log else [])],
         )
+        if direct:
+            edge_wiring = Wiring(
+                carry=[edges.carry], self_reliant=[passes.has_edges], tick=[edges.tick], step=[edges.step]
+            )
+            self.wiring = Wiring(step=[edges.notice]) + self.wiring + edge_wiring
+        self.wiring += Wiring(step=[attempts.step, choosers.step])

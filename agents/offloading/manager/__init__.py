@@ -1,1 +1,1 @@
-"""The manager batches requests into rounds, scores servers for each label, and learns from noised blocks."""
+"""The manager batches requests into rounds, grants passes with each server's score, and learns from noised blocks."""

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from hushmatch.agents.offloading.manager.offers import Offers
 from hushmatch.protocol.envelope import Envelope
 from hushmatch.protocol.offloading.messages import Complaint
 from hushmatch.protocol.output import Output
@@ -13,37 +14,37 @@ AGE_EVERY_S = 10.0
 
 
 class Complaints:
-    """A server's score is cut by the share of its recent users that complain, so one device cannot smear it."""
+    """A server's score is cut by the share of its kind's recent users that complain, so one device cannot smear it."""
 
-    def __init__(self, out: Output) -> None:
-        self._out, self._aged_at = out, -math.inf
+    def __init__(self, offers: Offers, out: Output) -> None:
+        self._offers, self._out, self._aged_at = offers, out, -math.inf
         self._users: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        self._complainers: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        self.factors: dict[str, float] = {}
+        self._complainers: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        self.factors: dict[tuple[str, str], float] = {}
 
-    def used(self, server: str, device: str, now: float) -> None:
-        self._users[server][device] = now
+    def used(self, kind: str, device: str, now: float) -> None:
+        self._users[kind][device] = now
 
     def on_complaint(self, envelope: Envelope, complaint: Complaint) -> None:
-        server, device = f"{complaint.supplier}/{complaint.server}", envelope.sender.name
-        if device in self._users.get(server, ()):
-            self._complainers[server][device] = envelope.received_at
-            self._weigh(server, envelope.received_at)
+        kind, server, device, now = complaint.kind, complaint.server, envelope.sender.name, envelope.received_at
+        if server in self._offers.lineup.servers_for(kind):
+            self._users[kind][device] = self._complainers[kind, server][device] = now
+            self._weigh(kind, server, now)
             self._out.counters["complaints"] += 1
             self._out.warn(f"complaint {server}", "scores %s lower: %s got no result from it", server, device)
 
     def tick(self, now: float) -> None:
         if now - self._aged_at < AGE_EVERY_S:
             return
-        self._aged_at = now
-        for by_server in (self._users, self._complainers):
-            for server, times in by_server.items():
-                by_server[server] = {device: at for device, at in times.items() if now - at < FORGET_S}
-        self.factors = {}
-        for server, complaints in self._complainers.items():
-            if complaints:
-                self._weigh(server, now)
+        self._aged_at, self.factors = now, {}
+        for key, times in list(self._complainers.items()):
+            self._complainers[key] = {device: at for device, at in times.items() if now - at < FORGET_S}
+            if self._complainers[key]:
+                self._weigh(*key, now)
+            else:
+                del self._complainers[key]
 
-    def _weigh(self, server: str, now: float) -> None:
-        blame = sum(0.5 ** ((now - at) / HALF_LIFE_S) for at in self._complainers[server].values())
-        self.factors[server] = max(0.0, 1 - blame / (len(self._users[server]) + 0.25))
+    def _weigh(self, kind: str, server: str, now: float) -> None:
+        blame = sum(0.5 ** ((now - at) / HALF_LIFE_S) for at in self._complainers[kind, server].values())
+        users = sum(now - at < 2 * FORGET_S for at in self._users[kind].values())
+        self.factors[kind, server] = max(0.0, 1 - blame / (users + 0.25))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.runtime.turns import Turns
 from hushmatch.agents.runtime.workers import Workers
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadPolicy, OffloadSetting
+from hushmatch.mechanisms.outcomes import FULLEST
 from hushmatch.protocol import limits
-from hushmatch.protocol.offloading.messages import NO_TABLE, Ask, Block, Table
+from hushmatch.protocol.offloading.messages import NO_TABLE, Block, Request, Table
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 
@@ -55,6 +56,7 @@ class Plan:
     forecasts: dict[int, Forecast] = field(default_factory=dict)
     tables: dict[tuple[int, int], Table] = field(default_factory=dict)
     scores: dict[tuple[int, bytes], list[list[list[int]]]] = field(default_factory=dict)
+    maps: dict[int, dict[str, bytes]] = field(default_factory=dict)
 
 
 class Learner:
@@ -82,33 +84,40 @@ class Learner:
         self._servers: Sequence[str] = ()
         self._psis: dict[int, float] = {}
         self._wanted: dict[tuple[int, int], float] = {}
-        self._turn = 0
         self._working = self._again = False
         self._outdated = bool(self._unread)
 
     def serve_with(self, servers: Sequence[str]) -> None:
         self._servers = servers
-        if self._psis and servers and not all(server in self.plan.servers for server in servers):
+        if (self._psis or self.plan.servers) and servers and not all(server in self.plan.servers for server in servers):
             self._outdated = True
             self._update_soon()
 
-    def scores(self, ask: Ask) -> list[int] | None:
-        """A score for each of the plan's servers, or None until there is a forecast for this ψ."""
+    def scores(self, request: Request, servers: Sequence[str]) -> dict[str, int] | None:
+        """None until there is a forecast for this ψ. A server that is newer than the plan counts as average."""
         plan = self.plan
-        self._psis[ask.psi] = self._turns.now
-        if (by_label := plan.scores.get((ask.psi, ask.table))) is None:
-            if (forecast := plan.forecasts.get(ask.psi)) is None:
+        self._psis[request.psi] = self._turns.now
+        if (by_label := plan.scores.get((request.psi, request.table))) is None:
+            if (forecast := plan.forecasts.get(request.psi)) is None:
                 self._update_soon()
                 return None
             if len(plan.scores) > 1024:
                 plan.scores.clear()
-            likelihoods, anywhere = self._tables.likelihoods(ask.table), np.ones((self._cells, 1))
+            likelihoods, anywhere = self._tables.likelihoods(request.table), np.ones((self._cells, 1))
             labels = anywhere if likelihoods is None else np.hstack([likelihoods, anywhere])
-            by_label = plan.scores[ask.psi, ask.table] = self._planner.scores(forecast, labels)
+            by_label = plan.scores[request.psi, request.table] = self._planner.scores(forecast, labels)
             self._log_errors()
-        draws = by_label[ask.label if 0 <= ask.label < len(by_label) else -1]
-        self._turn += not ask.fresh
-        return draws[0 if ask.fresh else self._turn % len(draws)]
+        draws = by_label[request.label if 0 <= request.label < len(by_label) else -1]
+        scores = draws[0] if request.fresh else [sum(column) // len(draws) for column in zip(*draws, strict=True)]
+        average = sum(scores) // len(scores)
+        return {server: scores[plan.servers[server]] if server in plan.servers else average for server in servers}
+
+    def maps(self, psi: int, suppliers: Container[str]) -> dict[str, bytes]:
+        """Those of these suppliers' servers."""
+        plan = self.plan
+        if psi not in plan.maps and psi in plan.forecasts:
+            plan.maps[psi] = dict(zip(plan.servers, self._planner.maps(plan.forecasts[psi]), strict=False))
+        return {server: map for server, map in plan.maps.get(psi, {}).items() if server.partition("/")[0] in suppliers}
 
     def table(self, epsilon_milli: int, psi: int) -> Table | None:
         """The current table, or None while it is being built."""
@@ -120,23 +129,28 @@ class Learner:
             self._update_soon()
         return table
 
-    def count(self, ask: Ask) -> None:
-        """Note requests that a round has committed."""
-        self.requests += len(ask.ids)
-        if ask.fresh and (ask.table in self._drawn or len(self._drawn) < 1024) and 0 <= ask.label < limits.MAX_LABELS:
-            self._drawn[ask.table][ask.label] += len(ask.ids)
-        if self.requests >= self._epoch_ends:
-            self.epoch += 1
-            self._epoch_ends = self.requests + self._planner.epoch_requests(self.requests)
-            self._log_errors()
-        self._store.put(EPOCHS, self.kind, Epochs(self.requests, self.epoch, self._epoch_ends), Urgency.LAZY)
+    def drawn(self, request: Request) -> None:
+        """Note the fresh labels of a request that a round has granted."""
+        if (request.table in self._drawn or len(self._drawn) < 1024) and 0 <= request.label < limits.MAX_LABELS:
+            self._drawn[request.table][request.label] += request.fresh
+        self._count(request.fresh)
 
     def file(self, server: str, block: Block) -> None:
+        if block.table == NO_TABLE:  # Tasks that brought no fresh label needed no round, so they are counted only now.
+            self._count(min(block.count, 2 * FULLEST))
         if len(self._unread) < MAX_UNREAD_BLOCKS:
             self._unread.append((server, block))
             self._store.put(UNREAD_BLOCKS, self.kind, self._unread)
         self._outdated = True
         self._update_soon(SETTLE_S)
+
+    def _count(self, requests: int) -> None:
+        self.requests += requests
+        if self.requests >= self._epoch_ends:
+            self.epoch += 1
+            self._epoch_ends = self.requests + self._planner.epoch_requests(self.requests)
+            self._log_errors()
+        self._store.put(EPOCHS, self.kind, Epochs(self.requests, self.epoch, self._epoch_ends), Urgency.LAZY)
 
     def _update_soon(self, delay_s: float = 0) -> None:
         self._again = True
@@ -154,7 +168,10 @@ class Learner:
 
     async def _replan(self) -> None:
         now, outdated, self._outdated = self._turns.now, self._outdated or not self.plan.servers, False
-        self._psis = {psi: at for psi, at in self._psis.items() if now - at < IN_USE_S}
+        latest = max(
+            self._psis.values(), default=now
+        )  # Devices with passes ask seldom, and there must still be a plan.
+        self._psis = {psi: at for psi, at in self._psis.items() if latest - at < IN_USE_S}
         self._wanted = {key: at for key, at in self._wanted.items() if now - at < IN_USE_S}
         old = Plan({server: n for n, server in enumerate(self._servers)}) if outdated else self.plan
         read = len(self._unread) if outdated else 0

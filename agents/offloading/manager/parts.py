@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
+from hushmatch.agents.offloading.manager.auction import Auction
 from hushmatch.agents.offloading.manager.complaints import Complaints
 from hushmatch.agents.offloading.manager.config import ManagerConfig
+from hushmatch.agents.offloading.manager.issuer import Issuer
 from hushmatch.agents.offloading.manager.learner import Learner, PolicyId
 from hushmatch.agents.offloading.manager.learning import Learning
 from hushmatch.agents.offloading.manager.offers import Offers
 from hushmatch.agents.offloading.manager.queues import Queues
-from hushmatch.agents.offloading.manager.selector import Selector
 from hushmatch.agents.offloading.manager.tables import Tables
 from hushmatch.agents.runtime.coordination import Coordination
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.offload_policy import OffloadPolicy, OffloadSetting
-from hushmatch.protocol.messages import Goodbye
 from hushmatch.protocol.offloading.messages import Bids, Complaint, Offer, Report, Requests, TableRequest
 
 
@@ -34,28 +34,31 @@ class ManagerParts:
             return {
                 "features": [feature.name for feature in config.features],
                 "shape": shape,
-                "waiting": sum(len(ask.ids) for _, ask in queues.asks()),
-                "served": dict(self.market.served),
+                "waiting": queues.waiting,
+                "served": dict(learning.served),
                 "kinds": {kind: learner.describe() for kind, learner in learning.learners.items()},
             }
 
-        self.coordination = coordination = Coordination(services, config, config.terms(policy.bidding))
-        members, roll = coordination.members, coordination.roll
-        offers, complaints = Offers(members, store), Complaints(out)
-        queues = Queues(offers, services.codec, out)
+        terms = config.terms(policy.bidding)
+        self.coordination = coordination = Coordination(services, config, terms)
+        members = coordination.members
+        offers = Offers(members, store)
+        queues, complaints = Queues(offers, services.codec, out), Complaints(offers, out)
+        auction = Auction(host.number(48), config.deadline_s, out)
         self.learning = learning = Learning(new_learner, policy.bidding, offers, members, store, out)
-        self.market = Selector(queues, offers, learning, complaints, members, roll, config.deadline_s / 4, out)
+        self.market = Issuer(queues, offers, learning, auction if policy.bidding else None, complaints, members, terms, services.codec, out)
         offers.on_change.append(learning.lineup_changed)
+        members.present_for = offers.present_for
+        members.on_departure.append(offers.departed)
         self.wiring = Wiring(
             handlers=[
                 (Offer, offers.on_offer),
                 (Report, learning.on_report),
-                (Bids, self.market.on_bids),
+                (Bids, auction.on_bids),
                 (TableRequest, learning.on_table_request),
                 (Requests, queues.on_requests),
                 (Complaint, complaints.on_complaint),
-                (Goodbye, queues.on_goodbye),
             ],
-            tick=[queues.tick, complaints.tick],
-            step=[learning.step],
+            tick=[offers.current, queues.tick, complaints.tick],
+            step=[offers.step, learning.step],
         ) + coordination.run(self.market, describe)

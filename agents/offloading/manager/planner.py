@@ -81,6 +81,11 @@ class Planner:
         by_label: list[list[list[int]]] = scaled.astype(np.int64).transpose(2, 0, 1).tolist()
         return by_label
 
+    def maps(self, forecast: Forecast) -> list[bytes]:
+        with self._guard():
+            return [bytes(map)[: self._cells] for map in forecast.maps()]
+        return []
+
     def _restored(self) -> OffloadPolicy:
         if not (policy := self._policy):
             policy = self._make(self._setting)

@@ -1,7 +1,7 @@
 """Runs a bidding policy for each kind of task. It sees raw outcomes, so its errors are logged without their text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from hushmatch.mechanisms.offload_policy import OffloadPolicy, OffloadSetting
 from hushmatch.mechanisms.policies import OFFLOAD_POLICIES
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Call, Terms
-from hushmatch.protocol.offloading.messages import MAX_SCORE, Bids, OffloadBody
+from hushmatch.protocol.messages import Terms
+from hushmatch.protocol.offloading.messages import MAX_SCORE, Bids, Order, Tenders
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.values import storable
@@ -37,10 +37,10 @@ class Bidder:
         self._unsaved: set[str] = set()
         self._calls: dict[int, Bids] = {}
 
-    def bids(self, call: Call, servers_for: Mapping[str, Sequence[str]]) -> Bids:
+    def bids(self, call: Tenders, servers_for: Mapping[str, Sequence[str]]) -> Bids:
         """Bid once for each call: a call that is repeated gets the same bids, and no fresh noise."""
         if call.number not in self._calls:
-            bids = self._calls[call.number] = Bids(call=call.number, servers=[], scores=[])
+            bids = self._calls[call.number] = Bids(number=call.number, servers=[], scores=[])
             for tender in call.tenders:
                 server, score = None, 0.0
                 if servers := servers_for.get(tender.kind):
@@ -57,11 +57,12 @@ class Bidder:
                 del self._calls[next(iter(self._calls))]
         return self._calls[call.number]
 
-    def check(self, body: OffloadBody, numbers: Mapping[str, int]) -> None:
+    def check(self, supplier: str, orders: Iterable[Order]) -> None:
         made = {bid for bids in self._calls.values() for bid in zip(bids.servers, bids.scores, strict=True)}
-        for request in body.requests:
-            for server, number in numbers.items():
-                if (score := request.scores[number]) is not None and (server, score) not in made:
+        for order in orders:
+            for name, score in zip(order.servers, order.scores, strict=True):
+                owner, _, server = name.partition("/")
+                if owner == supplier and (server, score) not in made:
                     raise Violation("input", "the record holds a bid that this supplier did not make")
 
     def observe(self, kind: str, label: int, server: str, price: float, reliability: float) -> None:

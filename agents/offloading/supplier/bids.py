@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from hushmatch.agents.offloading.supplier.config import SupplierConfig
-from hushmatch.agents.offloading.supplier.servers import LiveServer
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol.envelope import Envelope
-from hushmatch.protocol.messages import Call, Terms
-from hushmatch.protocol.offloading.messages import Offer, OffloadBody
+from hushmatch.protocol.messages import Terms
+from hushmatch.protocol.offloading.messages import Offer, Order, Tenders
+from hushmatch.protocol.offloading.slots import Slots
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.sessions.member import Session
@@ -28,7 +28,7 @@ class Bidding:
     def __init__(
         self,
         config: SupplierConfig,
-        servers: Mapping[str, LiveServer],
+        servers: Mapping[str, Slots],
         standing: Standing[Offer],
         session: Session,
         store: Store,
@@ -47,17 +47,17 @@ class Bidding:
 
             self.bidder = Bidder(self._config, terms, self._store, self._host, self._out)
 
-    def on_call(self, envelope: Envelope, call: Call) -> None:
+    def on_tenders(self, envelope: Envelope, call: Tenders) -> None:
         if self.bidder and self._asked and (offer := self._standing.current):
             servers_for = defaultdict(list)
             for server in offer.servers:
-                for kind in server.kinds if self._servers[server.name].free else ():
+                for kind in server.kinds if self._servers[server.name].free > 0 else ():
                     servers_for[kind].append(server.name)
             self._session.tell(self.bidder.bids(call, servers_for))
 
-    def check(self, body: OffloadBody, numbers: Mapping[str, int]) -> None:
+    def check(self, supplier: str, orders: Iterable[Order]) -> None:
         if self.bidder and self._asked:
-            self.bidder.check(body, numbers)
+            self.bidder.check(supplier, orders)
 
     def tick(self, now: float) -> None:
         if now - self._saved_at >= SAVE_EVERY_S:

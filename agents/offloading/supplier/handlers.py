@@ -5,31 +5,51 @@ import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from hushmatch.agents.offloading.supplier.servers import Job
+from hushmatch.agents.offloading.supplier.servers import Handlers
 from hushmatch.agents.runtime import arguments
 from hushmatch.agents.runtime.failures import describe, for_caller
 from hushmatch.agents.runtime.life import Life
 from hushmatch.agents.runtime.workers import Workers, contained
+from hushmatch.protocol.offloading.jobs import Job
 from hushmatch.protocol.output import Output
 
 
 class HandlerRunner:
-    """`on_end` is given each job once its state says whether it finished or failed."""
+    """`on_end` is given each job once it holds its result or its failure."""
 
-    def __init__(self, workers: Workers, life: Life, out: Output, on_end: Callable[[Job], None]) -> None:
+    def __init__(
+        self, handlers: Handlers, workers: Workers, life: Life, out: Output, on_end: Callable[[Job], None]
+    ) -> None:
         self._workers, self._life, self._out, self._on_end = workers, life, out, on_end
+        self._handlers = {
+            (server, kind): (handler, inspect.iscoroutinefunction(handler))
+            for server, own in handlers.items()
+            for kind, handler in own.items()
+        }
+        self._runners: dict[Job, asyncio.Task[None]] = {}
 
     def run(self, jobs: list[Job]) -> None:
+        """They are all for one server and kind."""
+        handler, is_async = self._handlers[jobs[0].server.name, jobs[0].permit.granted.kind]
         for job in jobs:
-            handler, data, job.data = job.server.handlers[job.entry.kind], job.data, b""
-            if job.entry.kind in job.server.async_kinds:
-                job.runner = self._life.spawn(self._await(job, partial(handler, data)))
+            data, job.data = job.data, b""
+            if job.state != "running":  # It was cancelled in the turn that brought it.
+                self._end(job, None, asyncio.CancelledError())
+            elif is_async:
+                self._runners[job] = self._life.spawn(self._await(job, partial(handler, data)))
             else:
                 self._workers.submit(handler, (data,), partial(self._returned, job))
 
+    def cancel(self, job: Job) -> None:
+        if runner := self._runners.get(job):
+            # The cancellation waits until the runner has begun, so that the runner still ends the job.
+            runner.get_loop().call_soon(runner.cancel)
+
     def _returned(self, job: Job, result: object, error: BaseException | None) -> None:
         if type(result) is not bytes and inspect.isawaitable(result) and self._life.running:
-            job.runner = self._life.spawn(self._await(job, lambda: result))
+            self._runners[job] = self._life.spawn(self._await(job, lambda: result))
+            if job.state != "running":
+                self.cancel(job)
         else:
             self._end(job, result, error)
 
@@ -42,15 +62,16 @@ class HandlerRunner:
             self._end(job, result, None)
 
     def _end(self, job: Job, result: object, error: BaseException | None) -> None:
+        self._runners.pop(job, None)
         if not self._life.running:
             return
-        job.runner, job.state = None, "failed"
         if error is None:
             try:
-                job.data, job.state = arguments.payload(result, "a handler's result"), "finished"
+                job.data = arguments.payload(result, "a handler's result")
             except (TypeError, ValueError) as wrong:
                 error = wrong
-        if error is not None and job.wanted:
-            job.reason, kind = for_caller(error), job.entry.kind
-            self._out.warn(f"handler {kind}", "has a handler for %r that failed: %s", kind, describe(error))
+        if error is not None:
+            job.failure, kind = for_caller(error), job.permit.granted.kind
+            if job.state == "running":
+                self._out.warn(f"handler {kind}", "has a handler for %r that failed: %s", kind, describe(error))
         self._on_end(job)

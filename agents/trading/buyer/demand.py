@@ -37,8 +37,8 @@ class Demanding:
         self._shunned = Shunned(set(), set())
 
     def viewed(self, view: View) -> None:
-        if view.sellers != self._sellers:
-            self._sellers, self._purchases.changed = list(dict.fromkeys(view.sellers)), True
+        if view.present != self._sellers:
+            self._sellers, self._purchases.changed = list(dict.fromkeys(view.present)), True
 
     def free(self) -> dict[str, int]:
         clock_s, demand, purchases = self._clock.now_s(), self._standing.current, self._purchases.by_id

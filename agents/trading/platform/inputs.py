@@ -44,8 +44,8 @@ class Inputs:
         self._note_up(name, envelope.received_at)
         self._take(self._members.seats[name], preferences)
 
-    def sellers_for(self, seat: Seat) -> list[str] | None:
-        return sorted(self._sellers_up_at) if seat.peer.role == "buyer" else None
+    def present_for(self, role: str) -> list[str] | None:
+        return sorted(self._sellers_up_at) if role == "buyer" else None
 
     def tick(self, now: float) -> None:
         for name, seat in self._members.voters.items():

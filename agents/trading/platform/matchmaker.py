@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hushmatch.agents.trading.platform.inputs import Inputs
@@ -88,7 +88,7 @@ class Matchmaker:
         inputs: dict[bytes, Model] = {commitments[seat.peer.name]: seat.standing for seat in (*buyers, *sellers)}
         return Draft(roster, body, body.outcome(), [*buyers, *sellers], taken, Matching(market, matches), inputs)
 
-    def committed(self, matching: Matching, signed_commit: bytes, now: float) -> None:
+    def committed(self, matching: Matching, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
         self._out.counters["matches"] += sum(map(len, matching.matches))
         self._last = matching
 

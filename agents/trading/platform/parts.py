@@ -13,7 +13,7 @@ class PlatformParts:
         self.coordination = coordination = Coordination(services, config, terms=None)
         inputs = Inputs(coordination.members, services.out)
         self.market = Matchmaker(inputs, coordination.members, coordination.roll, config.round_interval_s, services.out)
-        coordination.members.sellers_for = inputs.sellers_for
+        coordination.members.present_for = inputs.present_for
         self.wiring = Wiring(
             handlers=[(Demand, inputs.on_demand), (Preferences, inputs.on_preferences)],
             tick=[inputs.tick, self.market.tick],

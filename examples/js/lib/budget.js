@@ -15,7 +15,7 @@ export class Budget {
   constructor(config, state) {
     this.#state = state;
     this.#cost = milli(config.epsilon) + milli(config.outcome_epsilon);
-    this.#cap = milli(config.lifetime_budget ?? (config.context ? 12 : Infinity));
+    this.#cap = milli(config.lifetime_budget ?? 12); // it releases only a fixed context
     this.#gap = DAY_MS / Math.floor(milli(config.daily_budget) / this.#cost);
     // The wait is stored as a duration, so neither a restart nor a change of the wall clock can shorten it.
     this.#dueAt = performance.now() + (state.data.wait_ms ?? 0);
@@ -29,10 +29,11 @@ export class Budget {
   /** Charges for a release. It is on the disk when this returns. */
   charge(kind, table, label) {
     const { spent = 0, labels = [] } = this.#state.data;
-    this.#dueAt = performance.now() + this.#gap;
+    const gap = this.#gap * 2 ** Math.min(40, Math.floor(spent / this.#cost)); // each is twice the last
+    this.#dueAt = performance.now() + gap;
     this.#state.save({
       spent: spent + this.#cost,
-      wait_ms: Math.ceil(this.#gap),
+      wait_ms: Math.ceil(gap),
       labels: [...labels.filter((last) => last.kind !== kind), { kind, table: hex(table), label }],
     });
   }

@@ -90,11 +90,12 @@ export class Member {
     process.exit(code);
   }
 
-  onWelcome({ nonce, version, session, terms }, from) {
+  onWelcome({ nonce, version, session, terms, view }, from) {
     if (this.session !== null || !same(nonce, this.#nonce) || version !== VERSION) return;
     if (terms?.bidding) throw new Error(`the manager runs ${terms.bidding}, whose privacy cost has no limit`);
     Object.assign(this, { coordinator: from, session, view: 0, call: 0, heardAt: now() });
     this.#nextAt = now() + this.heartbeatMs;
+    if (view) this.onView(view);
     this.joined();
   }
 
@@ -109,9 +110,13 @@ export class Member {
   }
 
   onView({ version, revocations }) {
-    if (revocations.length && this.identity.revoke(revocations)) this.state.save({ revocations: hex(revocations) });
-    if (this.identity.isRevoked(this.identity.me)) throw new Error("this agent is revoked");
+    this.onRevocationList({ signed: revocations });
     this.view = version;
+  }
+
+  onRevocationList({ signed }) {
+    if (signed.length && this.identity.revoke(signed)) this.state.save({ revocations: hex(signed) });
+    if (this.identity.isRevoked(this.identity.me)) throw new Error("this agent is revoked");
   }
 
   onCommit({ header }, _from, envelope) {

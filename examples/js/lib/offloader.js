@@ -1,26 +1,30 @@
-// A device's requests, from asking the manager to the supplier's result.
+// A device's tasks on the hub route, from their pass to a supplier's result.
 import { milli } from "./budget.js";
+import { Chooser } from "./chooser.js";
 import { Download, inline, serve } from "./chunks.js";
-import { ifValid, randomId, same } from "./codec.js";
+import { hex } from "./codec.js";
 import { Labeller } from "./labeller.js";
+import { Lane } from "./lane.js";
 import { Member, RESEND_MS, now } from "./member.js";
-import { proves } from "./records.js";
+import { Passes } from "./passes.js";
 import { CHUNK_BYTES, MAX_PAYLOAD_BYTES } from "./schema.js";
 
-const MAX_WAITING = 1024;
+const MAX_TASKS = 1024;
 const SILENT_POLLS = 5;
 const SILENT_MANAGER_MS = 4000;
-const WAITING = { busy: "every server is busy", no_server: "no server can take it", unknown_kind: "nobody runs it" };
+const ROUND_MS = 2000; // a task waits this long for a pass of its own, and then uses the standing one
 
 export class Offloader extends Member {
-  #requests = new Map(); // each gains a `label`, and then a `grant`
-  #nextId = randomId();
-  #repeatAt = 0;
+  #tasks = new Set();
+  #lanes = new Map(); // by the supplier's key
+  #choosers = new Map(); // by kind
+  #absent = () => false;
 
   constructor(config) {
     const inboxes = (name) => [`${name}/manager`, `${name}/supplier`];
-    super(config, { coordinatorName: "manager", inboxes, heartbeatMs: 10_000 });
+    super(config, { coordinatorName: "manager", inboxes, heartbeatMs: 30_000 });
     this.labeller = new Labeller(config, this.state, (message) => this.tell(message));
+    this.passes = new Passes(this, this.labeller);
     setInterval(() => this.labeller.budget.saveWait(), 60_000);
   }
 
@@ -29,183 +33,239 @@ export class Offloader extends Member {
     return new Promise((resolve, reject) => {
       if (!kind || [...kind].length > 100) throw new Error("a kind has 1 to 100 characters");
       if (data.length > MAX_PAYLOAD_BYTES) throw new Error(`a task has at most ${MAX_PAYLOAD_BYTES} bytes`);
-      if (this.#requests.size >= MAX_WAITING) throw new Error("too many requests at once");
-      if (!this.#waiting().length) this.heardAt = now(); // silence counts only while we wait
-      const [id, deadline, avoid] = [this.#nextId++, now() + this.config.deadline_s * 1000, [...this.config.block]];
-      const why = "the manager has not answered";
-      this.#requests.set(id, { id, kind, data, deadline, avoid, why, tried: new Set(), round: 0, resolve, reject });
-      this.#askForNew();
+      if (this.#tasks.size >= MAX_TASKS) throw new Error("too many tasks at once");
+      const [began, deadline] = [now(), now() + this.config.deadline_s * 1000];
+      this.#tasks.add({ kind, data, began, deadline, attempts: [], resolve, reject });
+      this.#route();
     });
   }
 
   leave(code) {
-    for (const request of this.#requests.values()) this.#finish(request);
+    for (const task of this.#tasks) this.#finish(task);
     this.labeller.budget.saveWait();
     return super.leave(code);
   }
 
   joined() {
     this.tell(this.heartbeat());
-    this.#repeatAt = 0;
-    this.tick();
+    this.passes.joined(this.coordinator);
+    this.#route();
   }
 
   tick() {
     super.tick();
-    for (const request of this.#requests.values()) {
-      if (now() >= request.deadline) this.#expire(request);
-      else if (request.grant) this.#chase(request);
+    for (const task of this.#tasks) {
+      if (now() >= task.deadline) this.#expire(task);
+      else for (const attempt of task.attempts) if (!attempt.ended) this.#chase(attempt);
     }
-    const waiting = this.#waiting();
-    if (!waiting.length) this.heardAt = now();
+    const asking = this.passes.waiting || [...this.#tasks].some((task) => !task.labelled);
+    if (!asking) this.heardAt = now(); // silence counts only while we wait
     if (this.session !== null && now() - this.heardAt > SILENT_MANAGER_MS) this.rejoin();
-    if (now() >= this.#repeatAt) {
-      this.#repeatAt = now() + RESEND_MS;
-      const asks = waiting.filter((request) => request.label).map((request) => this.#ask(request, false));
-      if (asks.length) this.tell(["Requests", { asks, replace: true }]);
+    this.#route();
+  }
+
+  #route() {
+    if (!this.link.up) return;
+    for (const task of this.#tasks) {
+      const awaited = task.attempts.some(({ ended, silent }) => !ended && silent <= SILENT_POLLS);
+      if (awaited || task.attempts.length >= this.config.attempts) continue;
+      const held = this.#passFor(task);
+      if (held) this.#place(task, held);
     }
-    this.#askForNew();
+    this.passes.send();
   }
 
-  #waiting() {
-    return [...this.#requests.values()].filter((request) => !request.grant);
-  }
-
-  #ask({ id, kind, label: { table, label }, avoid }, fresh) {
-    return { kind, psi: this.labeller.psi, table, label, fresh, avoid: avoid.slice(0, 256), ids: [id] };
-  }
-
-  #askForNew() {
-    if (this.session === null || !this.link.up) return; // a label drawn now would be paid for and not sent
-    const asks = [];
-    for (const request of this.#requests.values()) {
-      if (request.label) continue;
-      request.label = this.labeller.choose(request.kind);
-      if (request.label) asks.push(this.#ask(request, request.label.fresh));
+  #passFor(task) {
+    if (!task.labelled && this.session !== null) {
+      const label = this.labeller.choose(task.kind);
+      task.labelled = label !== null;
+      if (label?.fresh) task.withdraw = this.passes.ask(task.kind, label, 1, (held) => (task.own = held));
     }
-    if (asks.length) this.tell(["Requests", { asks, replace: false }]);
+    if (task.own) return task.own;
+    const awaitsOwn = this.session !== null && (!task.labelled || task.withdraw) && now() - task.began < ROUND_MS;
+    const held = awaitsOwn ? null : this.passes.standing(task.kind);
+    if (held) {
+      task.withdraw?.();
+      Object.assign(task, { labelled: true, withdraw: null });
+    }
+    return held;
+  }
+
+  #place(task, held) {
+    const good = held.places.filter(({ score }) => !this.config.min_score || score >= this.config.min_score);
+    if (held.places.length && !good.length) return this.#finish(task).reject(new Error("no offer reached min_score"));
+    const tried = task.attempts.map(({ lane }) => lane.supplier.name);
+    const untried = good.filter(({ supplier }) => !tried.includes(supplier.name));
+    const up = untried.filter((place) => !place.refused && this.#isUp(place));
+    if (!up.length && task.failure) return this.#finish(task).reject(task.failure);
+    const free = up.filter((place) => this.#lane(place.supplier).hasRoom(place));
+    task.why = up.length ? "every server is busy" : "no server is up";
+    if (!free.length) return;
+    // The first attempt under a fresh label follows its pass alone, and is the one outcome that the label paid for.
+    const lesson = task.own ? { epsilon: milli(this.config.outcome_epsilon), trip_us: 0 } : null;
+    const load = ({ supplier, server }) => this.#lane(supplier).load(server);
+    const place = lesson ? free[0] : this.#chooser(task.kind).choose(free, load);
+    const lane = this.#lane(place.supplier);
+    const attempt = { id: lane.newId(), task, held, place, lane, lesson, crowd: load(place) + 1, silent: 0 };
+    lane.open.set(attempt.id, attempt);
+    task.attempts.push(attempt);
+    Object.assign(task, { own: null, withdraw: null, why: `${place.name} has not finished` });
+    this.#sendTask(attempt);
+  }
+
+  #isUp({ supplier }) {
+    const lane = this.#lane(supplier);
+    if (this.identity.isRevoked(supplier)) return false;
+    if (!lane.silent && !this.#absent(lane)) return true;
+    if (now() >= lane.pingAt) {
+      lane.pingAt = now() + RESEND_MS;
+      this.send(supplier, ["Poll", { ids: [] }]);
+    }
+    return false;
+  }
+
+  #lane(supplier) {
+    const key = hex(supplier.sign_key);
+    if (!this.#lanes.has(key)) this.#lanes.set(key, new Lane(supplier, this.state));
+    return this.#lanes.get(key);
+  }
+
+  #chooser(kind) {
+    if (!this.#choosers.has(kind)) this.#choosers.set(kind, new Chooser(this.config.psi));
+    return this.#choosers.get(kind);
+  }
+
+  #sendTask(attempt) {
+    const { id, task: { data, deadline }, place: { server, ticket }, lane, lesson } = attempt;
+    attempt.pollAt = now() + RESEND_MS;
+    this.send(lane.supplier, ["Tasks", {
+      under: ticket.granted.id, ticket, server, floor: lane.floor, ids: [id], sizes: [data.length],
+      data: [inline(data)], deadline_ms: Math.max(0, Math.floor(deadline - now())), lesson,
+    }]);
+  }
+
+  #chase(attempt) {
+    const { id, task, place, lane } = attempt;
+    attempt.download?.fetch();
+    if (now() < attempt.pollAt) return;
+    // A poll counts against the supplier only if the probe that went with it came back.
+    if (attempt.polledAt && this.link.echoedAt > attempt.polledAt && ++attempt.silent === SILENT_POLLS + 1) {
+      this.tell(["Complaint", { kind: task.kind, server: place.name }]);
+      this.#chooser(task.kind).failed(place);
+      [lane.silent, task.why] = [true, `${place.name} went silent`];
+    }
+    [attempt.polledAt, attempt.pollAt] = [now(), now() + RESEND_MS];
+    this.send(lane.supplier, ["Poll", { ids: [id] }]);
+    this.link.probe();
+  }
+
+  /** The attempt, if `from` holds it. Any word from there ends a run of silent polls. */
+  #heard(id, from) {
+    const lane = Object.assign(this.#lane(from), { silent: false, heardAt: now() });
+    const attempt = lane.open.get(id);
+    return attempt && !attempt.ended ? Object.assign(attempt, { polledAt: null, silent: 0 }) : null;
+  }
+
+  onView(view) {
+    super.onView(view);
+    const [present, at] = [new Set(view.present), now()];
+    this.#absent = ({ supplier, heardAt = 0 }) => !present.has(supplier.name) && heardAt <= at;
   }
 
   onTable(table) {
     this.labeller.take(table);
-    this.#askForNew();
+    this.#route();
   }
 
-  onWaiting({ kind, reason }) {
-    for (const request of this.#waiting()) if (request.kind === kind) request.why = WAITING[reason];
+  onWaiting(waiting) {
+    this.passes.refuse(waiting);
   }
 
-  onAssignment({ commit: envelope, entries, proofs, suppliers, editions }) {
-    const commit = this.takeCommit(envelope);
-    this.labeller.dropOlderThan(editions);
-    const peers = suppliers.map((credential) => ifValid(() => this.identity.peer(credential)));
-    entries.forEach((entry, i) => {
-      const supplier = peers.find((peer) => peer?.role === "supplier" && peer.name === entry.supplier);
-      if (!supplier || entry.device !== this.name || !proofs[i] || !proves(proofs[i], entry, commit.outcome)) return;
-      const ids = entry.ids.filter((id) => !this.#accept(this.#requests.get(id), entry, supplier, commit));
-      if (ids.length) this.send(supplier, ["Decline", { ids }]);
-    });
+  onPasses(passes) {
+    this.passes.take(passes);
+    this.labeller.dropOlderThan(passes.editions);
+    this.#route();
   }
 
-  /** Returns false if the grant is to be declined. That depends on released values only. */
-  #accept(request, entry, supplier, commit) {
-    if (!request?.label) return false;
-    if (request.grant) return request.grant.supplier.name === supplier.name;
-    const { kind, label: { table, label }, avoid } = request;
-    if (entry.kind !== kind || !same(entry.table, table) || entry.label !== label) return false;
-    if (commit.round <= request.round || avoid.includes(supplier.name) || avoid.includes(supplier.owner)) return false;
-    if (Math.max(entry.score, 0) < this.config.min_score * 1e6) {
-      request.why = "every offer was below min_score";
-      return false;
-    }
-    request.grant = { supplier, server: entry.server, commit, pollAt: now() + RESEND_MS, silent: 0 };
-    Object.assign(request, { round: commit.round, why: `${supplier.name} has not finished` });
-    this.#sendTask(request);
-    return true;
+  onRoom({ server }, from) {
+    this.#lane(from).resume(server);
+    this.#route();
   }
 
-  #sendTask({ id, data, deadline, label, tried, grant: { supplier, commit } }) {
-    this.send(supplier, ["Tasks", {
-      commit: commit.envelope, ids: [id], sizes: [data.length], data: [inline(data)],
-      deadline_ms: Math.max(0, Math.floor(deadline - now())),
-      learn: label.fresh && !tried.size ? [id] : [],
-      epsilon: milli(this.config.outcome_epsilon),
-    }]);
-    tried.add(supplier);
-  }
-
-  #chase(request) {
-    const { grant } = request;
-    grant.download?.fetch();
-    if (now() < grant.pollAt) return;
-    // A poll counts against the supplier only if the probe that went with it came back.
-    grant.silent = grant.polledAt && this.link.echoedAt > grant.polledAt ? grant.silent + 1 : 0;
-    if (grant.silent > SILENT_POLLS) {
-      this.tell(["Complaint", { supplier: grant.supplier.name, server: grant.server }]);
-      return this.#askAgain(request, "went silent", true);
-    }
-    [grant.polledAt, grant.pollAt] = [now(), now() + RESEND_MS];
-    this.send(grant.supplier, ["Poll", { commit: grant.commit.envelope, ids: [request.id] }]);
-    this.link.probe();
-  }
-
-  #askAgain(request, what, avoid) {
-    const { name } = request.grant.supplier;
-    if (avoid) request.avoid.push(name);
-    Object.assign(request, { grant: null, why: `${name} ${what}` });
-    this.#repeatAt = 0;
-  }
-
-  /** The request, if `from` holds it. Any word from there ends a run of silent polls. */
-  #heard(id, from) {
-    const request = this.#requests.get(id);
-    if (!request?.grant || !same(request.grant.supplier.sign_key, from.sign_key)) return null;
-    Object.assign(request.grant, { polledAt: null, pollAt: now() + RESEND_MS });
-    return request;
-  }
-
-  onProgress({ round, ids, state }, from) {
+  onProgress({ ids, state, next }, from) {
+    this.#heard(null, from);
     for (const id of ids) {
-      const request = this.#requests.get(id)?.round === round && this.#heard(id, from);
-      if (!request || state === "running") continue;
-      if (state === "missing") this.#sendTask(request);
-      else this.#askAgain(request, `${state} the task`, state === "lost");
+      const attempt = this.#heard(id, from);
+      if (!attempt || state === "running") continue;
+      const { task, held, place, lane } = attempt;
+      if (state === "missing") this.#sendTask(attempt);
+      else if (state === "lost" || attempt.download) this.#setback(attempt, `${place.name} lost the task`);
+      else {
+        // It has not started there, and never will under this id.
+        task.attempts = task.attempts.filter((other) => other !== attempt);
+        this.#close(attempt);
+        if (state === "stale") lane.skipTo(next);
+        if (state === "refused") [place.refused, held.renewAt] = [true, 0];
+        else lane.pause(place.server);
+      }
     }
+    this.#route();
   }
 
   onFetch(fetch, from) {
-    const request = this.#heard(fetch.id, from);
-    if (request) serve(request.data, fetch, (chunk) => this.send(from, chunk));
+    const attempt = this.#heard(fetch.id, from);
+    if (attempt) serve(attempt.task.data, fetch, (chunk) => this.send(from, chunk));
   }
 
-  onResults({ ids, sizes, data }, from) {
-    if (sizes.length !== ids.length || data.length !== ids.length) return;
+  onResults({ price, ids, sizes, data, times_us }, from) {
+    if ([sizes, data, times_us].some((each) => each.length !== ids.length)) return;
     ids.forEach((id, i) => {
-      const request = this.#heard(id, from);
-      if (!request) return;
-      if (sizes[i] > CHUNK_BYTES) request.grant.download ??= new Download(id, sizes[i], (m) => this.send(from, m));
-      else if (data[i].length === sizes[i]) this.#finish(request).resolve(data[i]);
+      const attempt = this.#heard(id, from);
+      if (!attempt || attempt.download) return;
+      const { task, held, place, crowd } = attempt;
+      this.#chooser(task.kind).succeeded(place, held.granted.terms, price, times_us[i] / 1000 / crowd);
+      if (sizes[i] > CHUNK_BYTES) attempt.download = new Download(id, sizes[i], (fetch) => this.send(from, fetch));
+      else if (data[i].length === sizes[i]) this.#finish(task).resolve(data[i]);
     });
+    this.#route();
   }
 
   onChunk(chunk, from) {
-    const request = this.#heard(chunk.id, from);
-    if (request?.grant.download?.add(chunk)) this.#finish(request).resolve(request.grant.download.data);
+    const attempt = this.#heard(chunk.id, from);
+    if (attempt?.download?.add(chunk)) this.#finish(attempt.task).resolve(attempt.download.data);
   }
 
   onFailure({ id, reason }, from) {
-    const request = this.#heard(id, from);
-    if (request) this.#finish(request).reject(new Error(`${from.name} failed: ${JSON.stringify(reason)}`));
+    const attempt = this.#heard(id, from);
+    if (!attempt) return;
+    const { task, place } = attempt;
+    task.failure = new Error(`${place.name} failed: ${JSON.stringify(reason)}`);
+    this.#setback(attempt, task.failure.message);
+    if (task.attempts.length >= this.config.attempts) this.#finish(task).reject(task.failure);
+    this.#route();
   }
 
-  #expire(request) {
-    const why = this.link.up ? request.why : this.link.problem;
-    this.#finish(request).reject(new Error(`no result for ${request.kind} in ${this.config.deadline_s} s: ${why}`));
+  #setback(attempt, why) {
+    [attempt.ended, attempt.task.why] = [true, why];
+    this.#chooser(attempt.task.kind).failed(attempt.place);
   }
 
-  #finish(request) {
-    this.#requests.delete(request.id);
-    for (const supplier of request.tried) this.send(supplier, ["Done", { ids: [request.id] }]);
-    return request;
+  #expire(task) {
+    for (const { ended, place } of task.attempts) if (!ended && this.link.up) this.#chooser(task.kind).failed(place);
+    const unserved = this.passes.reasons.get(task.kind) ?? "the manager has not answered";
+    const why = this.link.up ? (task.why ?? unserved) : this.link.problem;
+    this.#finish(task).reject(new Error(`no result for ${task.kind} in ${this.config.deadline_s} s: ${why}`));
+  }
+
+  #finish(task) {
+    this.#tasks.delete(task);
+    task.withdraw?.();
+    for (const attempt of task.attempts) this.#close(attempt);
+    return task;
+  }
+
+  #close({ id, lane }) {
+    lane.open.delete(id);
+    this.send(lane.supplier, ["Done", { ids: [id] }]);
   }
 }

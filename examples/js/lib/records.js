@@ -5,12 +5,17 @@ const KEPT = 1024;
 
 export const recordHash = (h) => hash("record", pack([h.round, h.attempt, h.previous, h.roster, h.body, h.outcome]));
 
-export const leaf = (e) =>
-  hash("entry", pack([e.device, e.kind, e.table, e.label, e.ids, e.supplier, e.server, e.score]));
+export const orderHash = ({ servers, scores }) => hash("order", pack([servers, scores]));
+
+export const leaf = (p) =>
+  hash("pass", pack([
+    p.id, p.kind, p.psi, p.table, p.label, p.fresh,
+    p.device, p.terms.max_price, p.terms.max_latency_ms, p.revocations, p.once, p.order,
+  ]));
 
 const join = (a, b) => hash("node", Buffer.concat([a, b].sort(Buffer.compare)));
 
-export const proves = (proof, entry, root) => same(proof.reduce(join, leaf(entry)), root);
+export const proves = (proof, pass, root) => same(proof.reduce(join, leaf(pass)), root);
 
 export class History {
   #rounds = new Map();

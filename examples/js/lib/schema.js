@@ -25,9 +25,13 @@ const kindTerms = record({ max_price: int(1), max_latency_ms: int(1) });
 const terms = record({
   bidding: str(0, 500), horizon: uint, features: int(1, 4), default: kindTerms, kinds: map(kindTerms),
 });
-const entry = record({
-  device: name, kind, table: token, label: int(), ids, supplier: name, server: name, score: int(-(2 ** 40), 2 ** 40),
+const pass = record({
+  id: bin(16, 16), kind, psi: int(0, 100), table: token, label: int(), fresh: int(0, 1024),
+  device: name, terms: kindTerms, revocations: uint, once: oneOf(true, false), order: bin32,
 });
+const order = record({ servers: list(str(0, 81)), scores: list(int(-(2 ** 40), 2 ** 40)) });
+const contact = record({ credential: bytes, ack: bin(64, 64), slots: map(int(1, 4096)), edge: bytes });
+const view = { version: uint, revocations: bytes, present: list(name) };
 const listing = record({
   id: name, name: str(1, 100), params: str(0, 4096), price: uint, sellers: int(1, 4096), deliver_ms: uint,
 });
@@ -59,24 +63,31 @@ const signed = (routes, fields) => ({ signed: true, routes, fits: record(fields)
 
 export const MESSAGES = new Map(Object.entries({
   Welcome: sealed([MANAGER, PLATFORM], {
-    nonce: token, version: uint, session: uint, time_ms: uint, terms: orNil(terms),
+    nonce: token, version: uint, session: uint, time_ms: uint, terms: orNil(terms), view: orNil(record(view)),
   }),
   Notice: sealed([MANAGER, PLATFORM], {
     code: oneOf("rejoin", "resend", "superseded", "revoked", "version"), session: uint,
   }),
-  View: sealed([MANAGER, PLATFORM], { version: uint, revocations: bytes, sellers: list(name) }),
+  View: sealed([MANAGER, PLATFORM], view),
   Commit: signed([MANAGER, PLATFORM], { header }),
-  Call: signed([PLATFORM], { number: uint, tenders: list(record({ kind, psi: int(0, 100), label: int() })) }),
+  Call: signed([PLATFORM], { number: uint }),
   Proposal: signed([PLATFORM], { header, roster: bytes, body: bytes, last_commit: bytes }),
   Receipt: sealed([BUYER], { stored: list(uint), refused: list(uint) }),
   Fetch: sealed([SUPPLIER, BUYER], { id: uint, offsets: list(size, 16) }),
   Chunk: sealed([SUPPLIER], { id: uint, offset: size, data: piece }),
   Table: sealed([MANAGER], { id: token, kind, edition: uint, shape: list(uint), weights: list(list(uint, 64), 256) }),
-  Waiting: sealed([MANAGER], { kind, reason: oneOf("busy", "no_server", "unknown_kind") }),
-  Assignment: sealed([MANAGER], {
-    commit: bytes, entries: list(entry), proofs: list(list(bin32)), suppliers: list(bytes), editions: map(uint),
+  Waiting: sealed([MANAGER], { kind, reason: oneOf("no_server", "unknown_kind") }),
+  Passes: sealed([MANAGER], {
+    commit: bytes, passes: list(pass), proofs: list(list(bin32)), orders: list(order), suppliers: list(contact),
+    view: uint, editions: map(uint), maps: map(map(bytes)),
   }),
-  Progress: sealed([SUPPLIER], { round: uint, ids, state: oneOf("running", "missing", "refused", "lost") }),
-  Results: sealed([SUPPLIER], { server: name, price: uint, ids, sizes: list(size), data: list(piece) }),
+  RevocationList: sealed([SUPPLIER], { signed: bytes }),
+  Progress: sealed([SUPPLIER], {
+    ids, state: oneOf("running", "missing", "busy", "refused", "stale", "lost"), next: uint,
+  }),
+  Room: sealed([SUPPLIER], { server: name, slots: int(1, 4096) }),
+  Results: sealed([SUPPLIER], {
+    server: name, price: uint, ids, sizes: list(size), data: list(piece), times_us: list(uint),
+  }),
   Failure: sealed([SUPPLIER], { id: uint, reason: str(0, 500) }),
 }));

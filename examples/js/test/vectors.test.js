@@ -5,7 +5,7 @@ import { Invalid, hex, pack, unpack } from "../lib/codec.js";
 import { Identity } from "../lib/identity.js";
 import { cellOf, tableIsSafe } from "../lib/labels.js";
 import { checkMatching, placeOf, wanted } from "../lib/matching.js";
-import { leaf, proves, recordHash } from "../lib/records.js";
+import { leaf, orderHash, proves, recordHash } from "../lib/records.js";
 import { MESSAGES } from "../lib/schema.js";
 
 const text = readFileSync(new URL("../../../docs/vectors.json", import.meta.url), "utf8");
@@ -68,17 +68,15 @@ for (const table of vectors.tables) {
   test(`table: ${table.why}`, () => assert.equal(tableIsSafe(table, table.shape, table.epsilon), table.valid));
 }
 
-const { entries, leaves, proofs } = vectors.selections.find((selection) => selection.valid);
-for (const { why, valid, header, record } of vectors.selections) {
-  test(`proofs: ${why}`, () => {
-    assert.deepEqual(recordHash(header), record);
-    assert.deepEqual(entries.map(leaf), leaves);
-    entries.forEach((entry, i) => {
-      assert.equal(proves(proofs[i], entry, header.outcome), valid);
-      assert.ok(!proves(proofs[i], { ...entry, supplier: "other" }, header.outcome));
-    });
+const { decoded, header, record, leaves, proofs } = vectors.passes.find((round) => round.valid);
+test("each pass has its leaf, its order and its proof", () => {
+  const { passes, orders } = decoded.body;
+  assert.deepEqual([recordHash(header), passes.map(leaf), orderHash(orders[0])], [record, leaves, passes[0].order]);
+  passes.forEach((pass, i) => {
+    assert.ok(proves(proofs[i], pass, header.outcome));
+    assert.ok(!proves(proofs[i], { ...pass, device: "other" }, header.outcome));
   });
-}
+});
 
 for (const matching of vectors.matchings) {
   test(`matching: ${matching.why}`, () => {

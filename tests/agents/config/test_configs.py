@@ -35,7 +35,7 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
     assert config.role == role
     assert set(tomllib.loads(uncommented)) == {
         field.alias or name for name, field in type(config).model_fields.items()
-    } - {"broker", "identity"}
+    } - {"broker", "edge_tls", "identity"}
     for key, value in tomllib.loads(example).items():
         assert key == "role" or type(config).model_fields[key].default == value
 

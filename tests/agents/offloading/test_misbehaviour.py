@@ -22,8 +22,9 @@ from rig import (
 
 from hushmatch import agents
 from hushmatch.protocol.envelope import read_commit
-from hushmatch.protocol.messages import Ack, Commit, Goodbye, Proposal
-from hushmatch.protocol.offloading.messages import Assignment, Poll, Tasks
+from hushmatch.protocol.messages import Ack, Commit, Goodbye, SealedProposal
+from hushmatch.protocol.offloading.messages import Poll, Progress, Tasks
+from hushmatch.protocol.offloading.passes import tree_of
 from hushmatch.protocol.values import unpack
 
 
@@ -31,12 +32,14 @@ def alter_the_selection(draft):
     draft.outcome = bytes(32)
 
 
-def hide_free_slots(draft):
-    draft.body.free = [count - 1 for count in draft.body.free]
+def lower_the_ceiling(draft):
+    for granted in draft.body.passes:
+        granted.terms = granted.terms.model_copy(update={"max_price": 1})
+    draft.outcome = tree_of(draft.body.passes).root
 
 
 @pytest.mark.parametrize(
-    ("cheat", "words"), [(alter_the_selection, "selection does not follow"), (hide_free_slots, "free slots")]
+    ("cheat", "words"), [(alter_the_selection, "does not commit"), (lower_the_ceiling, "agreed to")]
 )
 @virtual
 async def test_a_manager_that_cheats_gets_no_commit(site, caplog, cheat, words):
@@ -100,13 +103,20 @@ async def test_a_supplier_that_takes_work_and_never_delivers_is_learned_around(s
 
 
 @virtual
-async def test_a_device_that_takes_slots_and_goes_silent_holds_nobody_up_for_long(site):
-    await site.supplier({"echo": echo}, servers=[{"name": "main", "slots": 4}])
-    on_receiving(hog := await site.device("hog"), Assignment, lambda *_: None)
+async def test_a_device_that_is_given_room_and_goes_silent_holds_nobody_up_for_long(site):
+    async def slow(task):
+        await asyncio.sleep(1)
+        return task
+
+    await site.supplier({"slow": slow, "echo": echo}, servers=[{"name": "main", "slots": 1}])
+    device, hog = await site.device(), await site.device("hog")
+    first = asyncio.create_task(device.offload("slow", b""))
+    await asyncio.sleep(0.5)
     hogging = asyncio.gather(*(hog.offload("echo", b"") for _ in range(50)), return_exceptions=True)
-    await asyncio.sleep(2)
-    assert max(await timed_offloads(await site.device(), 20)) < 0.3
-    await hogging
+    await asyncio.sleep(0.2)
+    await site.crash("hog")
+    await asyncio.gather(first, hogging)
+    assert 0.4 < max(await timed_offloads(device, 5)) < 0.6
 
 
 @pytest.mark.parametrize("trick", ["silence", "rejoining", "leaving"])
@@ -125,8 +135,8 @@ async def test_a_voter_that_never_acknowledges_costs_one_deadline_ever_more_rare
         turns.soon()
 
     await site.supplier({"echo": echo})
-    on_receiving(staller := await site.supplier({"echo": echo}, "staller"), Proposal, stalling)
-    times = await timed_offloads(await site.device(), 120)
+    on_receiving(staller := await site.supplier({"echo": echo}, "staller"), SealedProposal, stalling)
+    times = await timed_offloads(await site.device(daily_budget=float("inf")), 120)
     assert 0.6 < max(times) < 1.1
     assert sum(seconds > 0.1 for seconds in times) <= 9
     assert "manager left staller out" in caplog.text or trick == "leaving"
@@ -179,26 +189,26 @@ async def test_a_voter_that_answers_just_in_time_is_backed_off(site):
         asyncio.get_running_loop().call_later(delay_s, lambda: (tell(message), dawdler.services.turns.soon()))
 
     await site.supplier({"echo": echo})
-    dawdler = driver(await site.supplier({"other": echo}, "dawdler"))
+    dawdler = driver(await site.supplier({"echo": echo}, "dawdler"))
     around(dawdler.parts.membership.session, "tell", dawdling)
     times = await timed_offloads(await site.device(daily_budget=float("inf")), 60)
     assert sum(time > 0.5 for time in times) < 10 < 300 < len(times)
 
 
+@pytest.mark.parametrize("state", ["busy", "refused", "stale"])
 @virtual
-async def test_a_supplier_that_wins_tasks_and_refuses_them_is_avoided(site):
+async def test_a_supplier_that_turns_every_task_away_costs_a_round_trip_now_and_then(site, state):
     def refusing(handle, envelope, tasks):
-        driver(refuser).parts.jobs.drop(envelope.sender.name, tasks.ids)
-        handle(envelope, tasks)
+        refused.extend(tasks.ids)
+        driver(refuser).services.out.send(envelope.sender, Progress(ids=tasks.ids, state=state, next=2**53 - 1))
 
     await site.supplier({"echo": echo}, "honest", servers=[{"name": "main", "price": 9}])
-    refuser, device = await site.supplier({"echo": echo}, "refuser"), await site.device()
+    refuser, device, refused = await site.supplier({"echo": echo}, "refuser"), await site.device(), []
     for _ in range(40):
         await asyncio.gather(*[device.offload("echo", b"") for _ in range(30)])
         await asyncio.sleep(0.1)
     on_receiving(refuser, Tasks, refusing)
-    assert (await device.offload("echo", b"", deadline_s=2)).supplier == "honest"
-    assert counters(await site.manager())["complaints"] == 1
+    assert max(await timed_offloads(device, 10)) < 0.05 and 0 < len(refused) < 25
 
 
 @virtual
@@ -215,16 +225,16 @@ async def test_a_task_listed_twice_is_not_run(site):
 
 @virtual
 async def test_a_manager_cannot_send_a_task_to_another_handler(site):
-    def switching(select, lineup, free, waiting):
-        waiting = list(waiting)
-        driver(manager).parts.learning.learner("other")
-        twins = [(device, ask.model_copy(update={"kind": "other"}), scores) for device, ask, scores in waiting]
-        return select(lineup, free, twins + waiting)
+    def switching(collect, now):
+        if draft := collect(now):
+            for granted in draft.body.passes:
+                granted.kind = "other"
+            draft.outcome = tree_of(draft.body.passes).root
+            draft.result = draft.result._replace(tree=tree_of(draft.body.passes))
+        return draft
 
-    manager = await site.manager()
-    around(driver(manager).parts.market, "select", switching)
-    on_sending(manager, Assignment, lambda a: a.model_copy(update={"entries": a.entries[1:], "proofs": a.proofs[1:]}))
-    supplier = await site.supplier({"echo": echo, "other": echo})
-    with pytest.raises(agents.TaskLost):
-        await (await site.device()).offload("echo", b"", deadline_s=3)
-    assert counters(supplier)["tasks"] == 0
+    around(driver(await site.manager()).parts.market, "collect", switching)
+    supplier, device = await site.supplier({"echo": echo, "other": echo}), await site.device()
+    with pytest.raises(agents.OffloadError):
+        await device.offload("echo", b"", deadline_s=3)
+    assert counters(supplier)["tasks"] == 0 < counters(device)["dropped_record"]

@@ -102,7 +102,7 @@ async def test_outages_have_their_own_errors(site):
         await device.offload("slow", b"")
     await site.stop("manager")
     with pytest.raises(agents.ManagerUnreachable):
-        await device.offload("slow", b"", HERE)
+        await device.offload("never asked for", b"", HERE)
     assert (await running).data == b""
     site.broker.stop()
     with pytest.raises(agents.BrokerUnreachable):
@@ -218,7 +218,7 @@ async def test_live_agents_learn_places_and_remember_them_after_a_restart(site):
 
     await site.supplier({"work": handler(b"w")}, "west")
     await site.supplier({"work": handler(b"e")}, "east")
-    device, rng = await site.device(daily_budget=INF, psi=0.0), random.Random(1)
+    device, rng = await site.device(daily_budget=INF, psi=0.0, attempts=1), random.Random(1)
 
     async def successes(count):
         outcomes = []
@@ -261,7 +261,7 @@ async def test_the_budget_refills_by_uptime_alone_and_running_out_stops_nothing(
         spent.append(device.epsilon_spent)
         await site.crash("pi")
     assert spent == [3, 3, 6, 9, 9, 9]
-    assert sum(len(ask.ids) for sent in site.wiretap.messages(Requests) for ask in sent.asks if ask.fresh) == 3
+    assert sum(request.fresh for sent in site.wiretap.messages(Requests) for request in sent.requests) == 3
 
 
 @virtual

@@ -108,14 +108,14 @@ async def test_a_broker_outage_backs_nobody_off_and_moves_no_task(site, outage):
 @pytest.mark.parametrize("name", ["manager", "platform"])
 @virtual
 async def test_rounds_resume_within_three_seconds_of_a_coordinators_restart(site, name):
-    await site.supplier({"echo": echo})
+    await site.supplier({"echo": echo, "new": echo})
     await site.seller({"noise": lambda task: b""})
     device, deliveries = await site.device(), (await site.buyer()).buy("noise")
     await device.offload("echo", b"", HERE)
     await anext(deliveries)
     last_round = chain(site.agents[name]).round
     await site.crash(name)
-    offload = asyncio.create_task(device.offload("echo", b"", HERE))
+    offload = asyncio.create_task(device.offload("new", b"", HERE))
     await asyncio.sleep(10)
     coordinator, began = await getattr(site, name)(), now()
     await offload

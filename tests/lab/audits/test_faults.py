@@ -4,8 +4,8 @@ import pytest
 from rig import around, cli, cli_json
 
 from hushmatch.agents.custom.state import STATE, StoredValues
-from hushmatch.agents.offloading.device import labeller, tasks
-from hushmatch.agents.offloading.supplier.jobs import Jobs
+from hushmatch.agents.offloading.device import dispatch, labeller
+from hushmatch.agents.offloading.device.offloads import Offload
 from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
@@ -14,6 +14,9 @@ from hushmatch.agents.trading.seller.preferences import Preferring
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
 from hushmatch.protocol.asks.answerer import ANSWERS
+from hushmatch.protocol.offloading import attempts
+from hushmatch.protocol.offloading.jobs import Jobs
+from hushmatch.protocol.offloading.numbers import Seen
 from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.chain import Chain
 
@@ -26,7 +29,7 @@ def test_the_guarantees_hold_for_hundreds_of_seeds():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["manager", "platform", "acme", "pi-1", "ann", "city", "meter", "tally"])
+@pytest.mark.parametrize("name", ["manager", "platform", "acme", "pi-1", "pi-3", "ann", "city", "meter", "tally"])
 def test_a_crash_at_every_step_between_storing_and_sending(name):
     steps = range(1, 61)
     outcomes = [run_seed(step % 4, crash=(name, step)) for step in steps]
@@ -77,14 +80,24 @@ def commit_on_the_first_ack(patch):
 
 
 def run_whatever_is_resent(patch):
-    receive = Jobs.receive
+    patch.setattr(Seen, "is_new", lambda self, id: True)
 
-    def forgetful(self, device, round, tasks):
-        for job in filter(None, map(self.accounts[device.name].jobs.get, tasks.ids)):
-            job.state = "granted" if job.state == "finished" else job.state
-        receive(self, device, round, tasks)
 
-    patch.setattr(Jobs, "receive", forgetful)
+def forget_ids_on_restart(patch):
+    patch.setattr(Seen, "save", lambda self: None)
+
+
+def take_a_new_id_on_the_other_route(patch):
+    patch.setattr(dispatch, "_id_in_use", lambda *_: None)
+
+
+def try_for_ever(patch):
+    patch.setattr(Offload, "starts", 1)
+
+
+def keep_the_slot_of_a_cancelled_task(patch):
+    ended = Jobs.ended
+    patch.setattr(Jobs, "ended", lambda self, job: job.state == "over" or ended(self, job))
 
 
 def collect_on_the_proposal(patch):
@@ -139,7 +152,7 @@ def forget_recent_releases(patch):
 
 
 def fail_over_at_once(patch):
-    patch.setattr(tasks, "limits", type("Hasty", (), vars(limits) | {"SILENT_POLLS": 0}))
+    patch.setattr(attempts, "limits", type("Hasty", (), vars(limits) | {"SILENT_POLLS": 0}))
 
 
 @pytest.mark.slow
@@ -150,11 +163,15 @@ def fail_over_at_once(patch):
         (never_sync, ("lost", "twice", "two records", "ForkDetected", "did not resume")),
         (commit_on_the_first_ack, ("fails its audit",)),
         (run_whatever_is_resent, ("ran one task twice",)),
+        (forget_ids_on_restart, ("ran one task twice",)),
+        (take_a_new_id_on_the_other_route, ("ran one task twice",)),
+        (try_for_ever, ("than it had attempts",)),
+        (keep_the_slot_of_a_cancelled_task, ("never freed", "did not resume")),
         (collect_on_the_proposal, ("not committed",)),
         (forget_what_was_handed_over, ("saw one delivery twice",)),
         (drop_stored_deliveries_on_restart, ("never handed over",)),
         (forget_the_budget, ("ahead of its budget",)),
-        (fail_over_at_once, ("no silence or crash",)),
+        (fail_over_at_once, ("no silence, crash or failure",)),
         (forget_answers_on_restart, ("changed the state twice",)),
         (keep_what_a_failed_handler_changed, ("raised changed the state",)),
         (store_answers_lazily, ("its change was lost",)),

@@ -29,14 +29,16 @@ from scipy import stats
 
 from hushmatch import agents
 from hushmatch.agents.offloading.device import labeller
-from hushmatch.agents.offloading.device.in_flight import InFlight
-from hushmatch.agents.offloading.device.requests import Requester
+from hushmatch.agents.offloading.device.endings import Endings
+from hushmatch.agents.offloading.device.router import Router
 from hushmatch.agents.offloading.supplier import handlers, reporter
 from hushmatch.agents.offloading.supplier.outcomes import Outcomes
+from hushmatch.agents.offloading.supplier.work import Work
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.ledger import TOTALS, Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import handover
+from hushmatch.broker.memory import MemoryBroker
 from hushmatch.cli.metrics import AgentMetrics
 from hushmatch.lab.audits import privacy as privacy_audit
 from hushmatch.lab.audits.epsilon_bound import lower_bound
@@ -45,7 +47,10 @@ from hushmatch.lab.testbed.machines import Machine
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms import labels, noise, outcomes
 from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
+from hushmatch.protocol.messages import SealedProposal
+from hushmatch.protocol.offloading import numbers
 from hushmatch.protocol.offloading.messages import Report, Requests, Table, TableRequest, Tasks
+from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.sessions.member import Session
 from hushmatch.protocol.values import Released, Secret, pack, unpack
@@ -130,24 +135,113 @@ def test_1_values_that_users_agents_release():
 
 
 def decline_by_the_true_context(patch):
-    add = InFlight.add
+    add = Router.add
 
-    def peeking(self, offload):
-        offload.min_score = 5 * (offload.cell.reveal() < 128)
-        add(self, offload)
+    def peeking(self, offloads):
+        for offload in offloads:
+            offload.min_score = 5 * (offload.cell.reveal() < 128)
+        add(self, offloads)
 
-    patch.setattr(InFlight, "add", peeking)
+    patch.setattr(Router, "add", peeking)
 
 
 def time_every_trip(patch):
+    run = Work.run
+
+    def with_the_devices_link(self, jobs):
+        run(self, jobs)
+        for job in jobs:
+            job.began_at -= 2 * seen["delay_s"]
+
+    seen, route = {}, MemoryBroker.route
+
+    def noting(self, sender, topic, payload):
+        if "/device/" in topic:
+            [seen["delay_s"]] = self.fate(sender, sender, topic, payload)
+        route(self, sender, topic, payload)
+
+    patch.setattr(MemoryBroker, "route", noting)
+    patch.setattr(Work, "run", with_the_devices_link)
+
+
+def choose_on_the_hub_by_its_own_clock(patch):
+    succeeded = Endings.succeeded
+
+    def timing(self, attempts, now):
+        for attempt in attempts:
+            attempt.time_s = now - attempt.sent_at
+        succeeded(self, attempts, now)
+
+    patch.setattr(Endings, "succeeded", timing)
+
+
+def report_direct_tasks(patch):
     started = Outcomes.started
 
-    def from_the_commit(self, jobs):
-        for job in jobs:
-            job.began_at = job.granted_at
-        started(self, jobs)
+    def all_alike(self, jobs, now):
+        direct, jobs[0].direct = jobs[0].direct, False
+        started(self, jobs, now)
+        jobs[0].direct = direct
 
-    patch.setattr(Outcomes, "started", from_the_commit)
+    patch.setattr(Outcomes, "started", all_alike)
+
+
+def teach_the_hubs_chooser_what_edges_showed(patch):
+    succeeded = Endings.succeeded
+
+    def sharing(self, attempts, now):
+        for attempt in attempts if attempts[0].to.lane.direct else ():
+            choosers[self].hub("work").succeeded(attempt.to.name, 1 - 5 * (now - attempt.sent_at), 0.01)
+        succeeded(self, attempts, now)
+
+    choosers, build = {}, Endings.__init__
+    patch.setattr(Endings, "__init__", lambda self, *parts: choosers.update({self: parts[3]}) or build(self, *parts))
+    patch.setattr(Endings, "succeeded", sharing)
+
+
+def number_attempts_from_zero(patch):
+    """A small id is shorter on the wire, so a survey's size counts the direct tasks before it."""
+    build = numbers.Numbers.__init__
+    patch.setattr(
+        numbers.Numbers, "__init__", lambda self, key, _, bits, writes: build(self, key, 1, lambda n: 0, writes)
+    )
+
+
+@pytest.mark.slow
+@both(choose_on_the_hub_by_its_own_clock)
+def test_2_choices_on_the_hub():
+    return privacy_audit.run_experiment("hub choices", 0.25, seed=1).holds
+
+
+@pytest.mark.slow
+@both(report_direct_tasks, teach_the_hubs_chooser_what_edges_showed, number_attempts_from_zero)
+def test_2_all_that_the_hub_sees_of_a_direct_device():
+    return privacy_audit.run_experiment("direct device", 0.5, seed=1).holds
+
+
+def propose_in_the_clear(patch):
+    send = Output.send
+
+    def copying(self, peer, message, *size):
+        send(self, peer, message, *size)
+        if isinstance(message, SealedProposal):
+            self.send_signed("_offloading", message.body)
+
+    patch.setattr(Output, "send", copying)
+
+
+@both(propose_in_the_clear)
+async def test_2_the_broker_reads_no_kind_request_or_block_list(site):
+    wire = []
+    site.broker.taps.append(lambda topic, payload: wire.append(payload))
+    site.wiretap.record(lambda sender, recipient: sender == "pi")
+    await site.supplier({"s3cret-kind": echo}, "acme")
+    await (await site.device("pi", block=["s3cret-foe"])).offload("s3cret-kind", b"", HERE)
+    requests = [request for sent in site.wiretap.messages(Requests) for request in sent.requests]
+    assert b"s3cret-foe" not in pack([heard.envelope.messages for heard in site.wiretap.heard])
+    return not any(
+        secret in b"".join(wire) for secret in (b"s3cret", *(request.id for request in requests), requests[0].table)
+    )
 
 
 @both(decline_by_the_true_context)
@@ -158,7 +252,7 @@ def test_2_accepting_declining_and_retrying():
 @pytest.mark.slow
 @both(time_every_trip)
 def test_2_a_lone_device_with_many_requests():
-    return privacy_audit.run_experiment("lone device", 2, seed=1).holds
+    return privacy_audit.run_experiment("lone device", 0.6, seed=1).holds
 
 
 # 3 and 9. One secret is noised once, no charge is lost, and the wire agrees with the ledgers.
@@ -181,8 +275,10 @@ async def under_strain(site, crashes):
             await (site.crash if crashes else site.stop)(name)
     tap = site.wiretap
     label_epsilon = {request.epsilon for request in tap.messages(TableRequest)}.pop()
-    outcome_epsilon = {tasks.epsilon for tasks in tap.messages(Tasks)}.pop()
-    drawn = {(id, ask.table, ask.label) for sent in tap.messages(Requests) for ask in sent.asks for id in ask.ids}
+    outcome_epsilon = {tasks.lesson.epsilon for tasks in tap.messages(Tasks) if tasks.lesson}.pop()
+    drawn = {
+        (r.id, r.table, r.label, n) for sent in tap.messages(Requests) for r in sent.requests for n in range(r.fresh)
+    }
     blocks = {
         (n, pack(block)): block.epsilon for report in tap.messages(Report) for n, block in enumerate(report.blocks)
     }
@@ -194,14 +290,15 @@ async def under_strain(site, crashes):
 
 
 def fresh_label_on_every_retry(patch):
-    ask, rng = Requester.ask, random.Random(1)
+    tell, rng = Session.tell, random.Random(1)
 
-    def redrawing(self, offloads, now, replace):
-        for offload in offloads if replace else ():
-            offload.label = offload.label[0], rng.randrange(2)
-        ask(self, offloads, now, replace)
+    def redrawing(self, message, *size):
+        if isinstance(message, Requests):
+            requests = [request.model_copy(update={"label": rng.randrange(2)}) for request in message.requests]
+            message = message.model_copy(update={"requests": requests})
+        tell(self, message, *size)
 
-    patch.setattr(Requester, "ask", redrawing)
+    patch.setattr(Session, "tell", redrawing)
 
 
 def fresh_noise_on_every_report(patch):
@@ -344,14 +441,14 @@ def test_5_two_runs_draw_different_noise():
             for name in ("pi", "acme"):
                 site.machines[name] = Machine(site.broker, "the same in both runs")
                 site.machines[name].noise = Host().noise
-            await site.manager(policy="hushmatch.lab.audits.privacy:TwoSides")
+            await site.manager(policy="hushmatch.lab.audits.offload_experiments:TwoSides")
             await site.supplier({"echo": echo}, "acme", servers=[{"name": "east"}, {"name": "west"}])
             site.wiretap.record(lambda sender, recipient: recipient == "manager")
             pi = await site.device("pi", daily_budget=INF)
             for context in [HERE] * 150 + [None] * 300:
                 await pi.offload("echo", b"", context)
                 await asyncio.sleep(0.01)
-            drawn = [ask.label for sent in site.wiretap.messages(Requests) for ask in sent.asks if ask.fresh]
+            drawn = [r.label for sent in site.wiretap.messages(Requests) for r in sent.requests if r.fresh]
             return drawn, [block.price for report in site.wiretap.messages(Report) for block in report.blocks]
 
     first, second = run_virtual(run()), run_virtual(run())
@@ -542,6 +639,6 @@ async def test_one_label_pays_for_one_outcome_even_if_its_task_moves(site):
     await pi.offload("echo", b"", HERE)
     await asyncio.gather(*(pi.offload("echo", b"", HERE) for _ in range(20)))
     learning = Counter(
-        h.recipient for h in site.wiretap.heard for m in h.envelope.messages if isinstance(m, Tasks) and m.learn
+        h.recipient for h in site.wiretap.heard for m in h.envelope.messages if isinstance(m, Tasks) and m.lesson
     )
     assert learning == {lost[0]: 1} and len(set(lost)) == 2

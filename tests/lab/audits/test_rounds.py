@@ -23,7 +23,7 @@ async def some_rounds(site):
     for _ in range(2):
         await site.supplier({"echo": echo})
         await site.seller({"noise": lambda task: b"1"})
-    device = await site.device()
+    device = await site.device(daily_budget=float("inf"))
     for _ in range(12):
         await device.offload("echo", b"", HERE)
     await take((await site.buyer()).buy("noise", score=float), 12)

@@ -1,0 +1,102 @@
+"""Says which servers a task may still go to, and begins its attempt at the one that is chosen."""
+
+from functools import partial
+
+from hushmatch.agents.offloading.device.choosers import Choosers
+from hushmatch.agents.offloading.device.held_pass import HeldPass, Place
+from hushmatch.agents.offloading.device.offloads import Offload
+from hushmatch.agents.offloading.device.passes import PassKeeper
+from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import Codec
+from hushmatch.protocol.offloading.attempts import Address, Attempts
+from hushmatch.protocol.offloading.lanes import Lane
+from hushmatch.protocol.offloading.messages import Lesson
+
+NONE_BARRED: frozenset[str] = frozenset()
+
+
+class Dispatch:
+    def __init__(
+        self,
+        attempts: Attempts[Offload],
+        choosers: Choosers,
+        passes: PassKeeper,
+        outcome_epsilon_milli: int,
+        codec: Codec,
+    ) -> None:
+        self._attempts, self._choosers, self._passes = attempts, choosers, passes
+        self._epsilon_milli, self._codec = outcome_epsilon_milli, codec
+
+    def barred(self, offload: Offload, held: HeldPass, direct: bool) -> frozenset[str]:
+        """The servers that this task is not for. On the hub, what happened to it on an edge does not count."""
+        if not (offload.attempts or offload.min_score):
+            return NONE_BARRED
+        places = [
+            p
+            for p in held.places.values()
+            if (p.edge or not direct) and (not offload.min_score or p.score >= offload.min_score)
+        ]
+        tried = [a for a in offload.attempts if a.to.lane.direct == direct or (direct and a.ending != "silent")]
+        suppliers = {attempt.to.lane.supplier.name for attempt in tried}
+        if not (allowed := {place.name for place in places if place.supplier.name not in suppliers}):
+            # With no other supplier left, one whose handler failed may try again on another of its servers.
+            unsure = {attempt.to.lane.supplier.name for attempt in tried if attempt.ending != "failed"}
+            allowed = {place.name for place in places if place.supplier.name not in unsure} - {a.to.name for a in tried}
+        return frozenset(held.places.keys() - allowed)
+
+    def is_stranded(self, offload: Offload) -> bool:
+        """Whether it left a hub attempt only because the device's own link was silent. It may then go direct only."""
+        return any(
+            attempt.ending == "silent" and not attempt.to.lane.direct and attempt.proven <= limits.SILENT_POLLS
+            for attempt in offload.attempts
+        )
+
+    def is_up(self, held: HeldPass, place: Place, direct: bool, now: float) -> bool:
+        """A supplier that may be gone from the hub is asked whether it is there, and gets no task until it answers."""
+        lane, present = self._attempts.lane(place.supplier, direct), self._passes.present
+        if self._codec.is_revoked(place.supplier) or held.granted.id in lane.refused:
+            return False
+        absent = present is not None and place.supplier.name not in present and lane.heard_at <= self._passes.viewed_at
+        if not direct and (lane.silent or absent):
+            self._attempts.ping(lane, now)
+            return False
+        return True
+
+    def send(self, offload: Offload, held: HeldPass, place: Place, direct: bool, now: float) -> bool:
+        """Say whether the server had room for it."""
+        lane = self._attempts.lane(place.supplier, direct)
+        if not lane.has_room(place.server, place.slots, now):
+            return False
+        trip_us = (
+            (round(1e6 * lane.trip_s) if direct else None if place.edge else 0)
+            if offload.learnable and held is offload.own
+            else -1
+        )
+        chooser, key = self._choosers.of(offload.kind, direct), (place.name, direct, trip_us)
+        if (address := held.addresses.get(key)) is None:
+            lesson = None if trip_us == -1 else Lesson(epsilon=self._epsilon_milli, trip_us=trip_us)
+            address = Address(
+                lane,
+                place.server,
+                place.name,
+                held.round,
+                held.ticket(place),
+                lesson,
+                partial(chooser.release, place.name),
+            )
+            held.addresses[key] = address
+        chooser.take(place.name)
+        attempt = self._attempts.begin(
+            offload, address, now, _id_in_use(offload, lane, place) if offload.attempts else None
+        )
+        offload.attempts += (attempt,)
+        offload.learnable = False  # One label pays for one outcome.
+        return True
+
+
+def _id_in_use(offload: Offload, lane: Lane, place: Place) -> int | None:
+    """A task that may have run at this supplier, by its other route, keeps its id there and so does not run again."""
+    for attempt in offload.attempts:
+        if attempt.to.lane.numbers is lane.numbers and (attempt.ending != "failed" or attempt.to.name == place.name):
+            return attempt.id
+    return None

@@ -1,0 +1,161 @@
+"""A direct device's links to suppliers' own brokers. Each is opened when a task wants it, and closed when idle."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+
+from hushmatch.agents.offloading.device.config import DeviceConfig
+from hushmatch.agents.offloading.device.held_pass import Place
+from hushmatch.agents.offloading.device.offloads import Offload
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.life import Life
+from hushmatch.agents.runtime.turns import Turns
+from hushmatch.broker.link import Link
+from hushmatch.protocol.envelope import Codec, Peer
+from hushmatch.protocol.offloading.attempts import Attempts
+from hushmatch.protocol.offloading.lanes import Lane
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.topics import login_of
+
+MAX_OPEN = 8
+IDLE_S = 900.0
+TICK_S = 0.05
+HEAD_START_S = 0.25  # The best edge gets this long to answer before the next best is tried too.
+PATIENCE_S = 3.0  # A task waits this long for an edge, before it counts as out of reach.
+GIVE_UP_S = 6.0
+FIRST_RETRY_S, LAST_RETRY_S = 0.25, 8.0
+RECENT_S = 60.0  # No task waits for an edge that failed this lately, and only briefly for one that failed before.
+PATIENCE_AFTER_FAILURE_S = 0.5
+TRIP_LIFE_S = 5.0
+
+
+class Reach(Enum):
+    READY = auto()
+    STARTING = auto()
+    SLOW = auto()
+    OUT_OF_REACH = auto()
+
+
+class EdgeLink:
+    """One supplier's edge. It is ready once that supplier has answered over the present connection."""
+
+    def __init__(self, url: str, lane: Lane, turns: Turns, from_edge: Callable[[str, bytes], None]) -> None:
+        self.url, self.lane, self.on_message = url, lane, from_edge
+        self.link: Link | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.up_at = self.trying_since = math.inf
+        self.used_at = self.failed_at = self.retry_at = -math.inf
+        self.retry_s = FIRST_RETRY_S
+        self.problem = ""
+        self._turns = turns
+
+    @property
+    def is_ready(self) -> bool:
+        return self.lane.heard_at >= self.up_at and not self.lane.silent
+
+    def on_link_up(self) -> None:
+        self.up_at, self.lane.pinged_at = self._turns.loop.time(), -math.inf
+        self._turns.soon()
+
+    def on_link_down(self, cause: str) -> None:
+        self.up_at, self.problem = math.inf, cause
+        self._turns.soon()
+
+
+class Edges:
+    def __init__(
+        self,
+        config: DeviceConfig,
+        attempts: Attempts[Offload],
+        host: Host,
+        codec: Codec,
+        from_edge: Callable[[str, bytes], None],
+        life: Life,
+        turns: Turns,
+        out: Output,
+    ) -> None:
+        self._config, self._attempts, self._host, self._codec = config, attempts, host, codec
+        self._from_edge, self._life, self._turns, self._out = from_edge, life, turns, out
+        self._topics = replace(config.topics(), name=login_of(codec.me.name, codec.me.sign_key))
+        self._edges: dict[bytes, EdgeLink] = {}
+        self._open: dict[EdgeLink, None] = {}
+
+    def reach(self, place: Place, now: float, timed: bool = False) -> Reach:
+        """Start connecting, if need be. With `timed`, an edge is ready only if its round trip was measured lately."""
+        edge = self._edges.get(place.supplier.sign_key)
+        if edge is None or edge.url != place.edge:
+            if edge:
+                self._close(edge)
+            edge = EdgeLink(place.edge, self._attempts.lane(place.supplier, True), self._turns, self._from_edge)
+            self._edges[place.supplier.sign_key] = edge
+        edge.used_at = now
+        if edge.is_ready and not (timed and now - edge.lane.timed_at > TRIP_LIFE_S):
+            return Reach.READY
+        if edge.trying_since == math.inf:
+            if now < edge.retry_at or not (edge.task or self._connect(edge)):
+                return Reach.OUT_OF_REACH
+            edge.trying_since = now
+        waited_s, failed_s = now - edge.trying_since, edge.trying_since - edge.failed_at
+        if waited_s >= (0 if failed_s < RECENT_S else PATIENCE_AFTER_FAILURE_S if failed_s < math.inf else PATIENCE_S):
+            return Reach.OUT_OF_REACH
+        return Reach.STARTING if waited_s < HEAD_START_S else Reach.SLOW
+
+    def carry(self, supplier: Peer, raw: bytes) -> None:
+        if (edge := self._edges.get(supplier.sign_key)) and edge.link and edge.task:
+            edge.link.publish(self._topics.to(supplier.name), raw)
+
+    def notice(self, now: float) -> None:
+        """Take in what has become of each link, before tasks are routed."""
+        for edge in list(self._open):
+            if edge.problem or now - edge.trying_since > GIVE_UP_S:
+                self._fail(edge, now)
+            elif edge.is_ready and edge.lane.heard_at > edge.trying_since:
+                edge.trying_since, edge.failed_at, edge.retry_s = math.inf, -math.inf, FIRST_RETRY_S
+
+    def step(self, now: float) -> None:
+        for edge in self._open:
+            if edge.trying_since < math.inf:
+                self._out.wake_at(now + TICK_S)
+                if edge.up_at < math.inf:
+                    self._attempts.ping(edge.lane, now)
+
+    def tick(self, now: float) -> None:
+        for edge in list(self._open):
+            idle = now - edge.used_at > IDLE_S and not self._attempts.in_use(edge.lane)
+            if idle or self._codec.is_revoked(edge.lane.supplier):
+                self._close(edge)
+
+    def _connect(self, edge: EdgeLink) -> bool:
+        if len(self._open) >= MAX_OPEN:
+            idle = [
+                other
+                for other in self._open
+                if other.trying_since == math.inf and not self._attempts.in_use(other.lane)
+            ]
+            if not idle:
+                return False
+            self._close(min(idle, key=lambda other: other.used_at))
+        settings = self._config.edge_settings(edge.url)
+        assert settings
+        edge.link = self._host.link(settings, self._topics)
+        edge.task, self._open[edge] = self._life.spawn(edge.link.run([self._topics.inbox("supplier")], edge)), None
+        self._out.counters["edge_connections"] += 1
+        return True
+
+    def _fail(self, edge: EdgeLink, now: float) -> None:
+        """While tasks are there, the link goes on trying by itself, since their results may yet come."""
+        name, problem, edge.problem = edge.lane.supplier.name, edge.problem or "it does not answer", ""
+        if edge.failed_at == -math.inf:
+            self._out.warn(f"edge {name}", "cannot reach the edge of %s: %s", name, problem)
+        edge.trying_since, edge.failed_at, edge.retry_at = math.inf, now, now + edge.retry_s
+        edge.retry_s = min(2 * edge.retry_s, LAST_RETRY_S)
+        if not self._attempts.in_use(edge.lane):
+            self._close(edge)
+
+    def _close(self, edge: EdgeLink) -> None:
+        if edge.task:
+            edge.task.cancel()
+        edge.task, edge.link, edge.up_at, edge.trying_since = None, None, math.inf, math.inf
+        self._open.pop(edge, None)

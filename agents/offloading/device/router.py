@@ -1,0 +1,208 @@
+"""Decides, for each waiting task, on a route and a server.
+
+Nothing that depends on the true context may reach the hub. So `_on_hub` is given no cell, reads only the hub's own
+lanes and attempts, and is reached from the direct route only once every edge has been tried.
+"""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+
+from hushmatch.agents.errors import Declined
+from hushmatch.agents.offloading.device.choosers import Choosers
+from hushmatch.agents.offloading.device.dispatch import Dispatch
+from hushmatch.agents.offloading.device.edges import Edges, Reach
+from hushmatch.agents.offloading.device.held_pass import HeldPass, Place
+from hushmatch.agents.offloading.device.in_flight import InFlight
+from hushmatch.agents.offloading.device.offloads import Offload
+from hushmatch.agents.offloading.device.passes import PassKeeper
+from hushmatch.protocol.connection import Connection
+from hushmatch.protocol.output import Output
+
+SURVEY_SHARE = 1 / 50
+TICK_S = 0.125
+STUCK_IN_A_TURN, STUCK_IN_A_TICK = 8, 1024  # A queue is left for later once this many of its tasks cannot go.
+
+
+class Outcome(Enum):
+    SENT = auto()
+    CONNECTING = auto()
+    BUSY = auto()
+    NO_SERVER = auto()
+
+
+class Router:
+    """`ask_again` is given a task that needs a new pass of its own."""
+
+    def __init__(
+        self,
+        passes: PassKeeper,
+        choosers: Choosers,
+        edges: Edges,
+        dispatch: Dispatch,
+        in_flight: InFlight,
+        connection: Connection,
+        rng: random.Random,
+        direct: bool,
+        out: Output,
+    ) -> None:
+        self.ask_again: Callable[[Offload, float], None]
+        self._passes, self._choosers, self._edges, self._dispatch = passes, choosers, edges, dispatch
+        self._in_flight, self._connection, self._rng, self._direct, self._out = in_flight, connection, rng, direct, out
+        self._queues: defaultdict[str, deque[Offload]] = defaultdict(deque)
+        self._called: set[str] = set()
+        self._passed_over: dict[str, bool] = {}  # These hub servers can take no more in this turn. True means busy.
+        self._most_stuck = STUCK_IN_A_TURN
+
+    def add(self, offloads: Iterable[Offload]) -> None:
+        for offload in offloads:
+            offload.queued = True
+            offload.survey = self._direct and not offload.own and self._rng.random() < SURVEY_SHARE
+            self._queues[offload.kind].append(offload)
+            self._called.add(offload.kind)
+
+    def again(self, offload: Offload) -> None:
+        if not offload.queued:
+            offload.queued = True
+            self._queues[offload.kind].appendleft(offload)
+
+    def tick(self, now: float) -> None:
+        self._most_stuck = STUCK_IN_A_TICK
+
+    def step(self, now: float) -> None:
+        for kind, queue in list(self._queues.items()):
+            standing, stuck = self._passes.standing(kind), list[Offload]()
+            self._passed_over.clear()
+            while queue and len(stuck) < self._most_stuck:
+                offload = queue.popleft()
+                if offload.over or (offload.attempts and offload.awaited) or self._place(offload, standing, now):
+                    offload.queued = False
+                else:
+                    stuck.append(offload)
+            needed = not standing and any(not offload.own for offload in stuck)
+            if needed or kind in self._called:
+                self._passes.use(kind, now, needed)
+            queue.extendleft(reversed(stuck))
+            if queue:
+                self._out.wake_at(now + TICK_S)
+            else:
+                del self._queues[kind]
+        self._most_stuck = STUCK_IN_A_TURN
+        self._called.clear()
+
+    def _place(self, offload: Offload, standing: HeldPass | None, now: float) -> bool:
+        """Say whether the task has left the queue."""
+        own = offload.own
+        if own and standing and standing.has_edges and not offload.learnable:
+            own = offload.own = None
+        if not (held := own or standing):
+            if bidding := self._passes.are_single:
+                self.ask_again(offload, now)
+            return bidding
+        if offload.min_score and self._declines(offload, held, now):
+            return True
+        outcome = self._by_label(offload, own, now) if own else self._by_chooser(offload, held, now)
+        if outcome is Outcome.SENT:
+            return True
+        offload.obstacle = "busy" if outcome is Outcome.BUSY else "none"
+        if outcome is Outcome.NO_SERVER and offload.failure:
+            self._in_flight.fail(offload, offload.failure, now)
+            return True
+        if outcome is Outcome.NO_SERVER and own and not self._connection.problem:
+            if own.granted.once or not standing:
+                self.ask_again(offload, now)
+                return True
+            offload.own, offload.learnable = None, False
+        elif own and standing and self._connection.problem and outcome is not Outcome.CONNECTING:
+            offload.own, offload.learnable = None, False
+        return False
+
+    def _declines(self, offload: Offload, held: HeldPass, now: float) -> bool:
+        """That rests on the pass's scores alone."""
+        best = max((place.score for place in held.places.values()), default=offload.min_score)
+        if declines := best < offload.min_score and not offload.attempts:
+            self._out.counters["declined"] += 1
+            self._in_flight.fail(
+                offload, Declined(f"the best offer scored {best:.3f}, below {offload.min_score:g}"), now
+            )
+        return declines
+
+    def _by_label(self, offload: Offload, own: HeldPass, now: float) -> Outcome:
+        """The pass alone decides. The task goes through that server's edge if it can, and else through the hub."""
+        dispatch = self._dispatch
+        barred, outcome = dispatch.barred(offload, own, False), Outcome.NO_SERVER
+        for place in own.places.values():
+            if place.name in barred or not dispatch.is_up(own, place, False, now):
+                continue
+            reach = (
+                self._reach(offload, place, now, timed=True) if place.edge and offload.learnable else Reach.OUT_OF_REACH
+            )
+            if reach is Reach.STARTING or reach is Reach.SLOW:
+                return Outcome.CONNECTING
+            if reach is not Reach.READY and self._connection.problem:
+                break
+            if dispatch.send(offload, own, place, reach is Reach.READY, now):
+                return Outcome.SENT
+            outcome = Outcome.BUSY
+        return outcome
+
+    def _by_chooser(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
+        if not held.has_edges:
+            return self._on_hub(offload, held, now)
+        if offload.survey:
+            offload.survey = False
+            if self._connection.in_doubt(now):
+                self._connection.probe(now)
+            elif self._on_hub(offload, held, now) is Outcome.SENT:
+                self._out.counters["surveys"] += 1
+                return Outcome.SENT
+        if (outcome := self._on_edge(offload, held, now)) is Outcome.SENT or outcome is Outcome.CONNECTING:
+            return outcome
+        fallback = self._on_hub(offload, held, now)
+        return outcome if fallback is Outcome.NO_SERVER else fallback
+
+    def _on_hub(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
+        dispatch = self._dispatch
+        if self._connection.problem or (offload.attempts and dispatch.is_stranded(offload)):
+            return Outcome.NO_SERVER
+        chooser, barred, passed_over = (
+            self._choosers.hub(offload.kind),
+            dispatch.barred(offload, held, False),
+            self._passed_over,
+        )
+        while name := chooser.choose(barred.union(passed_over) if barred else passed_over):
+            place = held.places[name]
+            if not dispatch.is_up(held, place, False, now):
+                passed_over[name] = False
+            elif dispatch.send(offload, held, place, False, now):
+                return Outcome.SENT
+            else:
+                passed_over[name] = True
+        if any(busy and name not in barred for name, busy in passed_over.items()):
+            return Outcome.BUSY
+        self._passes.finds_no_server(now)
+        return Outcome.NO_SERVER
+
+    def _on_edge(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
+        dispatch, chooser = self._dispatch, self._choosers.direct(offload.kind)
+        cell = None if offload.cell is None else offload.cell.reveal()
+        barred, outcome = set(dispatch.barred(offload, held, True)), Outcome.NO_SERVER
+        while name := chooser.choose(cell, barred):
+            place = held.places[name]
+            reach = self._reach(offload, place, now) if dispatch.is_up(held, place, True, now) else Reach.OUT_OF_REACH
+            if reach is Reach.STARTING:
+                return Outcome.CONNECTING
+            if reach is Reach.SLOW:
+                outcome = Outcome.CONNECTING
+            elif reach is Reach.READY:
+                if dispatch.send(offload, held, place, True, now):
+                    return Outcome.SENT
+                outcome = Outcome.CONNECTING if outcome is Outcome.CONNECTING else Outcome.BUSY
+            barred.add(name)
+        return outcome
+
+    def _reach(self, offload: Offload, place: Place, now: float, timed: bool = False) -> Reach:
+        """A task spends no more than half of its time waiting for an edge to answer."""
+        reach = self._edges.reach(place, now, timed)
+        return reach if reach is Reach.READY or 2 * now < offload.began_at + offload.deadline_at else Reach.OUT_OF_REACH

@@ -1,0 +1,82 @@
+"""Joins the offload's table to the supplier around it: its passes, handlers, outcomes and receipts."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+from hushmatch.agents.offloading.supplier.handlers import HandlerRunner
+from hushmatch.agents.offloading.supplier.hub_trip import HubTrip
+from hushmatch.agents.offloading.supplier.outcomes import Outcomes
+from hushmatch.agents.offloading.supplier.permits import Permits
+from hushmatch.agents.offloading.supplier.servers import Handlers
+from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.life import Life
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.runtime.turns import Turns
+from hushmatch.agents.runtime.workers import Workers
+from hushmatch.protocol.envelope import Envelope
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.offloading.jobs import Job, Jobs, Permit
+from hushmatch.protocol.offloading.messages import Tasks
+from hushmatch.protocol.offloading.numbers import SEEN
+from hushmatch.protocol.offloading.slots import Slots
+from hushmatch.protocol.output import Output
+
+
+class Work:
+    def __init__(
+        self,
+        servers: Mapping[str, Slots],
+        handlers: Handlers,
+        permits: Permits,
+        outcomes: Outcomes,
+        hub_trip: HubTrip,
+        store: Store,
+        ledger: Ledger,
+        workers: Workers,
+        life: Life,
+        turns: Turns,
+        out: Output,
+    ) -> None:
+        self._servers, self._handlers, self._permits, self._outcomes = servers, handlers, permits, outcomes
+        self._hub_trip, self._ledger, self._turns, self._out = hub_trip, ledger, turns, out
+        self._runner = HandlerRunner(handlers, workers, life, out, self._ended)
+        self.jobs = Jobs(servers, self, partial(store.get, SEEN), out)
+
+    def permit(self, envelope: Envelope, tasks: Tasks) -> Permit | None:
+        if permit := self._permits.permit(envelope, tasks):
+            if permit.granted.kind not in self._handlers.get(tasks.server, ()):
+                raise Violation("pass", "it is for a kind of task that the server does not run")
+            if self._servers[tasks.server].price > permit.granted.terms.max_price:
+                raise Violation("pass", "the server's price is now above its ceiling")
+        return permit
+
+    def run(self, jobs: list[Job]) -> None:
+        first = jobs[0]
+        if first.permit.granted.once:
+            self._permits.use_up(first.account.device.sign_key, first.permit)
+        # The trip from the device depends on where it is, so it counts only in outcomes that the device paid for.
+        trip_s = (first.lesson.trip_us or 0) / 1e6 if first.direct and first.lesson else 0.0
+        began_at = self._turns.now - (trip_s if first.direct else self._hub_trip.use())
+        for job in jobs:
+            job.began_at = began_at
+        self._out.counters["tasks"] += len(jobs)
+        self._outcomes.started(jobs, self._turns.now)
+        self._turns.once_stored(partial(self._runner.run, jobs))
+
+    def cancel(self, job: Job) -> None:
+        self._runner.cancel(job)
+
+    def step(self, now: float) -> None:
+        """Note what is owed."""
+        if finished := self.jobs.finished:
+            owed = Counter([(j.permit.round, j.account.device.name, j.server, j.permit.granted.kind) for j in finished])
+            finished.clear()
+            for (round, device, server, kind), count in owed.items():
+                self._ledger.receipt(round, device, server.name, kind, count, server.price)
+
+    def _ended(self, job: Job) -> None:
+        job.time_s = self._turns.loop.time() - job.began_at
+        self._outcomes.ended(job)
+        self.jobs.ended(job)
+        self._turns.soon()

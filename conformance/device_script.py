@@ -1,0 +1,248 @@
+"""The kit's script for devices."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from scipy.special import chdtrc
+
+from hushmatch.conformance.member_script import TERMS, MemberScript, Record
+from hushmatch.conformance.stage import QUIET_S, Heard, Stage, require
+from hushmatch.protocol.messages import Commit, Header
+from hushmatch.protocol.offloading.messages import (
+    Contact,
+    OffloadRoster,
+    Pass,
+    Passes,
+    Poll,
+    Progress,
+    Request,
+    Requests,
+    Results,
+    Table,
+    TableRequest,
+    Tasks,
+    Ticket,
+    Waiting,
+)
+from hushmatch.protocol.offloading.passes import in_order, tree_of
+
+TEXT = b"hello from the kit"
+CONTEXT, CELL = [0.2, 0.7], 3 * 16 + 11
+OWN_ROW, OTHER_ROW = [12, 5, 3], [3, 5, 12]
+IN_FLIGHT = 20
+LABELS_SAMPLED = 400
+FALSE_ALARM = 1e-6
+
+
+class DeviceScript(MemberScript):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.suppliers = {name: stage.puppet("supplier", name) for name in ("kit-supplier-0", "kit-supplier-1")}
+        self.order = in_order({f"{name}/main": 900_000 - number for number, name in enumerate(self.suppliers)})
+        self.table: Table | None = None
+        self.serving, self.answering = False, True
+        self._tickets: dict[tuple[str, bytes], Ticket] = {}
+        self._shown: set[tuple[str, bytes]] = set()
+        self._answered: set[tuple[str, int]] = set()
+        stage.on_heard.append(self._respond)
+
+    def _respond(self, heard: Heard) -> None:
+        message = heard.message
+        if isinstance(message, TableRequest) and self.table:
+            self.boss.send(self.table)
+        elif isinstance(message, Requests) and message.requests:
+            self.boss.send(self.passes(message.requests) if self.serving else Waiting(kind="echo", reason="no_server"))
+        elif isinstance(message, Poll) and not message.ids:
+            self.suppliers[heard.to].send(Progress(ids=[], state="running", next=0))
+        elif isinstance(message, Tasks):
+            self._judge(heard.to, message)
+            if self.answering:
+                self._answered.update((heard.to, id) for id in message.ids)
+                times_us = [1000] * len(message.ids)
+                results = Results(
+                    server="main",
+                    price=10**6,
+                    ids=message.ids,
+                    sizes=message.sizes,
+                    data=message.data,
+                    times_us=times_us,
+                )
+                self.suppliers[heard.to].send(results)
+
+    def _judge(self, supplier: str, tasks: Tasks) -> None:
+        key = supplier, tasks.under
+        with self.stage.checking("DEV-5"):
+            require(
+                tasks.ticket == self._tickets.get(key) if tasks.ticket else key in self._shown,
+                "it lacks the right ticket",
+            )
+            self._shown.add(key)
+            require(tasks.server == "main", "it names a server that is not in its pass")
+            require(
+                tasks.data == [TEXT] * len(tasks.ids) and set(tasks.sizes) == {len(TEXT)}, "it is not the job's text"
+            )
+            require(all(id >= tasks.floor for id in tasks.ids), "an id is below its own floor")
+            require(self._answered.isdisjoint((supplier, id) for id in tasks.ids), "it uses an id again")
+
+    def passes(self, requests: Sequence[Request]) -> Passes:
+        terms: dict[str, Any] = {"terms": TERMS.default, "revocations": 0, "once": False, "order": self.order.hash()}
+        own = [Pass(**vars(request) | terms, device=self.stage.name) for request in requests]
+        others = [own[0].model_copy(update={"device": f"other-{n}"}) for n in range(4)]
+        tree = tree_of([*others, *own])
+        header = self.header(Record(OffloadRoster(offers=[]), OffloadRoster(offers=[]), tree.root))
+        commit, proofs, contacts = (
+            self.signed_commit(header),
+            [tree.proof(len(others) + n) for n in range(len(own))],
+            [],
+        )
+        for name, supplier in self.suppliers.items():
+            ack = supplier.codec.signer.sign("ack", header.hash())
+            contacts.append(Contact(credential=supplier.codec.credential, ack=ack, slots={"main": 128}, edge=b""))
+            for granted, proof in zip(own, proofs, strict=True):
+                self._tickets.setdefault(
+                    (name, granted.id), Ticket(granted=granted, proof=proof, commit=commit, ack=ack)
+                )
+        return Passes(
+            commit=commit,
+            passes=own,
+            proofs=proofs,
+            orders=[self.order],
+            suppliers=contacts,
+            view=0,
+            editions={"echo": 1},
+            maps={},
+        )
+
+    def show_commit(self, header: Header) -> None:
+        commit = self.boss.codec.sign(Commit(header=header))
+        self.boss.send(
+            Passes(commit=commit, passes=[], proofs=[], orders=[], suppliers=[], view=0, editions={}, maps={})
+        )
+
+    async def market(self) -> None:
+        await self.labels()
+        await self.unanswered()
+        await self.unproven()
+        await self.silent_and_busy()
+
+    async def labels(self) -> None:
+        stage, cells = self.stage, range(256)
+        bad_tables = {
+            b"too sharp": ([16, 16], [[8, 1] if cell == CELL else [1, 8] for cell in cells]),
+            b"unequal rows": ([16, 16], [[2, 1] if cell == CELL else [1, 1] for cell in cells]),
+            b"another grid": ([32, 8], [[1, 1] for _ in cells]),
+        }
+        self.serving = True
+        with stage.checking("DEV-1", vital=True):
+            mark = 0
+            for id, (shape, weights) in bad_tables.items():
+                await stage.expect(mark, TableRequest, "a TableRequest", within_s=5)
+                mark = stage.mark()
+                self.boss.send(Table(id=id, kind="echo", edition=1, shape=shape, weights=weights))
+                await stage.forbid(
+                    mark,
+                    Requests,
+                    f"under the table {id.decode()!r}",
+                    lambda sent: any(a.table in bad_tables for a in sent.requests),
+                )
+        self.table = Table(
+            id=b"good",
+            kind="echo",
+            edition=1,
+            shape=[16, 16],
+            weights=[OWN_ROW if c == CELL else OTHER_ROW for c in cells],
+        )
+        self.boss.send(self.table)
+        with stage.checking("DEV-2", vital=True):
+            drawn: dict[bytes, Request] = {}
+            while sum(request.fresh for request in drawn.values()) < LABELS_SAMPLED:
+                await stage.expect(
+                    mark,
+                    Requests,
+                    "requests under fresh labels",
+                    lambda sent: any(a.fresh for a in sent.requests),
+                    within_s=8,
+                )
+                fresh = [
+                    a
+                    for sent in stage.since(mark, Requests)
+                    for a in sent.requests
+                    if a.fresh and a.table == self.table.id
+                ]
+                drawn |= {request.id: request for request in fresh}
+                require(fresh, "its fresh labels do not name the table")
+                mark = stage.mark()
+            counts = Counter[int](request.label for request in drawn.values() for _ in range(request.fresh))
+            expected = [counts.total() * weight / sum(OWN_ROW) for weight in OWN_ROW]
+            misfit = (
+                sum((counts[label] - mean) ** 2 / mean for label, mean in enumerate(expected))
+                if set(counts) <= {0, 1, 2}
+                else math.inf
+            )
+            require(
+                chdtrc(2, misfit) > FALSE_ALARM,
+                f"it drew {dict(sorted(counts.items()))}, where about {[round(n) for n in expected]} was due",
+            )
+
+    async def unanswered(self) -> None:
+        stage, self.serving = self.stage, False
+        with stage.checking("DEV-3", vital=True):
+            first = await self.next_request()
+            again = await stage.expect(
+                stage.mark(),
+                Requests,
+                "its unanswered request again",
+                lambda sent: first.id in [r.id for r in sent.requests],
+            )
+            require(first in again.requests, "a repeated request has changed")
+
+    async def next_request(self) -> Request:
+        """One that has just been sent and has had no pass, so that the device still waits for it."""
+
+        def unserved(sent: Requests) -> list[Request]:
+            served = {id for _, id in self._tickets}
+            return [request for request in sent.requests if request.fresh and request.id not in served]
+
+        return unserved(
+            await self.stage.expect(self.stage.mark(), Requests, "a request under a fresh label", unserved, within_s=5)
+        )[0]
+
+    async def unproven(self) -> None:
+        with self.stage.checking("DEV-4", vital=True):
+            altered = self.passes([await self.next_request()])
+            altered.passes[0].revocations += 1
+            await self._unused(altered, "under a pass that is not in the record")
+            forged = self.passes([await self.next_request()])
+            forged.commit = self.suppliers["kit-supplier-0"].codec.sign(Commit(header=self.last_header))
+            await self._unused(forged, "on a commit that a supplier signed")
+        self._tickets = {
+            key: ticket
+            for key, ticket in self._tickets.items()
+            if key[1] not in (altered.passes[0].id, forged.passes[0].id)
+        }
+
+    async def _unused(self, passes: Passes, what: str) -> None:
+        mark = self.stage.mark()
+        self.boss.send(passes)
+        await self.stage.forbid(mark, Tasks, what, lambda tasks: tasks.under == passes.passes[0].id)
+
+    async def silent_and_busy(self) -> None:
+        stage, began = self.stage, self.stage.mark()
+        self.serving, self.answering = True, False
+        with stage.checking("DEV-6", vital=True):
+            await stage.expect(began, Tasks, "tasks")
+            await stage.expect(began, Poll, "a Poll", lambda poll: poll.ids)
+            await asyncio.sleep(2.5)
+            held = {(h.to, id) for h in stage.heard[began:] if isinstance(h.message, Tasks) for id in h.message.ids}
+            require(len(held) <= IN_FLIGHT, "it moved a task too soon")
+            mark = stage.mark()
+        with stage.checking("DEV-7"):
+            for name, supplier in self.suppliers.items():
+                supplier.send(Progress(ids=sorted(id for to, id in held if to == name), state="busy", next=0))
+            await stage.expect(mark, Tasks, "the tasks again")
+            await asyncio.sleep(QUIET_S)
+            again = {(h.to, id) for h in stage.heard[mark:] if isinstance(h.message, Tasks) for id in h.message.ids}
+            require(held.isdisjoint(again), "it sent a task again under an id that was turned away")

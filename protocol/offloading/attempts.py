@@ -1,0 +1,345 @@
+"""The device's rows of the offload's table: it sends each attempt, polls for it, and takes its answer."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
+
+from hushmatch.protocol import limits, transfer
+from hushmatch.protocol.batching import batches
+from hushmatch.protocol.connection import Connection
+from hushmatch.protocol.envelope import Envelope, Peer
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.messages import Chunk, Fetch
+from hushmatch.protocol.offloading.lanes import Lane
+from hushmatch.protocol.offloading.messages import Done, Failure, Lesson, Poll, Progress, Results, Room, Tasks, Ticket
+from hushmatch.protocol.offloading.numbers import Numbers
+from hushmatch.protocol.offloading.table import OFFLOAD
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.state_machine import StateMachine
+
+TICK_S = 0.25
+POLLS_BEFORE_DOUBT = 2  # New tasks then avoid the supplier, though this one stays.
+CONFIRM_ABOVE_BYTES = 16 * 2**10  # A smaller result is confirmed only along with the next task.
+
+
+class Work(Protocol):
+    """The offload that an attempt belongs to."""
+
+    data: bytes
+    deadline_at: float
+
+
+W = TypeVar("W", bound=Work)
+
+
+@dataclass(slots=True, eq=False)
+class Address:
+    """A server on one route, with the ticket that admits the device there. Attempts that share one share a message."""
+
+    lane: Lane
+    server: str
+    name: str  # This is SUPPLIER/SERVER.
+    round: int
+    ticket: Ticket
+    lesson: Lesson | None
+    on_leave: Callable[[], object]  # This is called as each attempt ends.
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Attempt(Generic[W]):
+    """`ending` is a `Progress` state, "failed" or "silent", once there is one. A silent attempt is still polled."""
+
+    id: int
+    work: W
+    to: Address
+    sent_at: float
+    polled_at: float
+    crowd: int  # The device had this many tasks at the server, when it began or when it ended.
+    state: str = "unsent"
+    ending: str = ""
+    answer: bytes = b""
+    reason: str = ""
+    server: str = ""  # This, the price and the time are as the supplier gives them.
+    price: int = 0
+    time_s: float = 0.0
+    size: int = 0
+    unanswered: int = (
+        0  # This counts polls in a row, and `proven` those that the device's own link is known to have carried.
+    )
+    proven: int = 0
+    resent: bool = False
+
+
+class Listener(Protocol[W]):
+    def succeeded(self, attempts: list[Attempt[W]], now: float) -> None:
+        """These have their results."""
+
+    def setback(self, attempt: Attempt[W], now: float) -> None:
+        """An attempt has an `ending`, and its task needs another server or an error."""
+
+
+class Attempts(Generic[W]):
+    """A direct device is `impatient`: it also gives up on a hub attempt when its own link to the hub is silent."""
+
+    def __init__(
+        self, numbers_for: Callable[[Peer], Numbers], impatient: bool, connection: Connection, out: Output
+    ) -> None:
+        self.listener: Listener[W]
+        self._numbers_for, self._impatient, self._connection, self._out = numbers_for, impatient, connection, out
+        self._lanes: dict[tuple[bytes, bool], Lane] = {}
+        self._open: defaultdict[Lane, dict[int, Attempt[W]]] = defaultdict(dict)
+        self._downloads = transfer.Downloads[Lane](lambda lane, fetch: self._send(lane, fetch))
+        self._to_send: defaultdict[Address, dict[int, Attempt[W]]] = defaultdict(dict)
+        self._to_confirm: dict[Lane, None] = {}
+        self._offered: dict[Lane, None] = {}
+        self._results: list[Attempt[W]] = []
+        self._now = 0.0
+        actions: dict[str, Callable[[Attempt[W]], None]] = {
+            "send it": self._send_it,
+            "fetch the result": lambda attempt: self._downloads.start(
+                attempt.to.lane, attempt.id, attempt.size, self._now
+            ),
+            "stop fetching": lambda attempt: self._downloads.cancel(attempt.to.lane, attempt.id, self._now),
+            "take the result": self._take_the_result,
+            "end it": self._end_it,
+            "close it": self._close_it,
+            "give up on it": self._give_up,
+            "choose again": lambda attempt: self.listener.setback(attempt, self._now),
+            "send Done now": lambda attempt: self._to_confirm.setdefault(attempt.to.lane),
+        }
+        self._fire = StateMachine(OFFLOAD, "device", actions).fire
+
+    def lane(self, supplier: Peer, direct: bool) -> Lane:
+        if (lane := self._lanes.get((supplier.sign_key, direct))) is None:
+            other = self._lanes.get((supplier.sign_key, not direct))
+            lane = Lane(supplier, direct, other.numbers if other else self._numbers_for(supplier))
+            self._lanes[supplier.sign_key, direct] = lane
+        return lane
+
+    def in_use(self, lane: Lane) -> bool:
+        return lane in self._open
+
+    # What the device does
+
+    def begin(self, work: W, to: Address, now: float, id: int | None = None) -> Attempt[W]:
+        """Give an `id` to go on with an attempt that was begun on the supplier's other route."""
+        crowd = to.lane.loads[to.server] = to.lane.loads[to.server] + 1
+        attempt = Attempt(to.lane.numbers.open() if id is None else id, work, to, now, now, crowd)
+        self._open[to.lane][attempt.id] = attempt
+        self._fire(attempt, "a server is chosen", attempt)
+        return attempt
+
+    def close(self, attempt: Attempt[W], now: float) -> None:
+        self._now = now
+        if attempt.state != "over":
+            self._fire(attempt, "the offload is over", attempt)
+
+    def ping(self, lane: Lane, now: float) -> None:
+        if now - lane.pinged_at >= limits.RESEND_S:
+            lane.pinged_at = now
+            self._send(lane, Poll(ids=[]))
+
+    def step(self, now: float) -> None:
+        if self._to_send:
+            for to, attempts in self._to_send.items():
+                self._send_tasks(to, attempts, now)
+            self._to_send.clear()
+            self._out.wake_at(now + TICK_S)
+        while self._to_confirm:
+            lane, _ = self._to_confirm.popitem()
+            self._confirm(lane, lane.unconfirmed)
+        while self._offered:  # No task came for the room.
+            self._send(self._offered.popitem()[0], Done(ids=[]))
+
+    def tick(self, now: float) -> None:
+        self._now, probe = now, False
+        self._downloads.retry(now)
+        for lane, attempts in list(self._open.items()):
+            due = [attempt for attempt in attempts.values() if now - attempt.polled_at >= limits.RESEND_S - 1e-6]
+            for attempt in due:
+                if lane.direct or (self._impatient and (self._connection.problem or self._connection.in_doubt(now))):
+                    self._judge(attempt, attempt.unanswered + 1)
+                attempt.polled_at, attempt.resent, attempt.unanswered = now, False, attempt.unanswered + 1
+            ids = (attempt.id for attempt in due if attempt.state in ("sent", "fetching"))
+            while some := list(islice(ids, limits.MAX_WAITING)):
+                self._send(lane, Poll(ids=some))
+                probe |= not lane.direct
+        if probe:
+            self._connection.probe(now)
+        if self._open:
+            self._out.wake_at(now + TICK_S)
+
+    def echoed(self, sent_at: float, now: float) -> None:
+        """The probe left after the polls of that time, so their silence is not the device's own."""
+        self._now = now
+        for attempts in [attempts for lane, attempts in self._open.items() if not lane.direct]:
+            for attempt in [each for each in attempts.values() if each.polled_at == sent_at and each.unanswered]:
+                attempt.proven += 1
+                self._judge(attempt, attempt.proven)
+
+    def connected(self, now: float) -> None:
+        for lane, attempts in self._open.items():
+            for attempt in () if lane.direct else attempts.values():
+                attempt.unanswered = attempt.proven = 0
+
+    def leave(self, now: float) -> None:
+        self._to_confirm |= dict.fromkeys(self._lanes.values())
+
+    # What suppliers say
+
+    def on_results(self, envelope: Envelope, results: Results) -> None:
+        if not len(results.ids) == len(results.sizes) == len(results.data) == len(results.times_us):
+            raise Violation("malformed", "results do not pair up with their ids")
+        whole = list(map(transfer.is_whole, results.sizes, results.data))
+        attempts = self._heard(envelope)
+        for place, id in enumerate(results.ids):
+            if (attempt := self._heard_of(attempts, id)) and attempt.state == "sent":
+                attempt.server, attempt.price, attempt.time_s = (
+                    results.server,
+                    results.price,
+                    results.times_us[place] / 1e6,
+                )
+                attempt.answer, attempt.size = results.data[place], results.sizes[place]
+                self._fire(attempt, "the result comes whole" if whole[place] else "the result is announced", attempt)
+        self._hand_over()
+
+    def on_chunk(self, envelope: Envelope, chunk: Chunk) -> None:
+        attempt = self._heard_of(self._heard(envelope), chunk.id)
+        if attempt and (data := self._downloads.receive(attempt.to.lane, chunk, self._now)) is not None:
+            attempt.answer = data
+            self._fire(attempt, "the result comes whole", attempt)
+            self._hand_over()
+
+    def on_fetch(self, envelope: Envelope, fetch: Fetch) -> None:
+        if attempt := self._heard_of(self._heard(envelope), fetch.id):
+            self._out.send_chunks(envelope.sender, fetch, attempt.work.data, envelope.direct)
+
+    def on_failure(self, envelope: Envelope, failure: Failure) -> None:
+        if attempt := self._heard_of(self._heard(envelope), failure.id):
+            attempt.ending, attempt.reason = "failed", failure.reason
+            self._fire(attempt, "Failure, or lost", attempt)
+
+    def on_progress(self, envelope: Envelope, progress: Progress) -> None:
+        attempts, state = self._heard(envelope), progress.state
+        if not (lane := self._lanes.get((envelope.sender.sign_key, envelope.direct))):
+            return
+        if not progress.ids and lane.pinged_at > lane.timed_at:
+            lane.trip_s, lane.timed_at = self._now - lane.pinged_at, self._now
+        for id in progress.ids:
+            if not (attempt := self._heard_of(attempts, id)) or state == "running":
+                continue
+            if state == "lost" or attempt.state == "fetching":
+                if state != "missing":  # That answers a poll from before the task arrived.
+                    attempt.ending = "lost"
+                    self._fire(attempt, "Failure, or lost", attempt)
+            elif state != "missing":
+                attempt.ending = "refused" if state == "stale" and not lane.numbers.skip_to(progress.next) else state
+                self._fire(attempt, "busy, refused or stale", attempt)
+                if state == "busy":
+                    lane.turned_away(attempt.to.server, self._now)
+                elif attempt.ending == "refused":
+                    lane.refused.append(attempt.to.ticket.granted.id)
+            elif not attempt.resent:
+                attempt.resent = True
+                lane.may_have_forgotten()
+                self._fire(attempt, "missing", attempt)
+
+    def on_room(self, envelope: Envelope, room: Room) -> None:
+        self._heard(envelope)
+        if lane := self._lanes.get((envelope.sender.sign_key, envelope.direct)):
+            lane.given_room(room.server, room.slots)
+            self._offered[lane] = None
+
+    def _heard(self, envelope: Envelope) -> dict[int, Attempt[W]]:
+        self._now = envelope.received_at
+        if lane := self._lanes.get((envelope.sender.sign_key, envelope.direct)):
+            lane.hear(self._now)
+            return self._open.get(lane, {})
+        return {}
+
+    def _heard_of(self, attempts: dict[int, Attempt[W]], id: int) -> Attempt[W] | None:
+        if attempt := attempts.get(id):
+            attempt.unanswered = attempt.proven = 0
+            attempt.ending = ""
+        return attempt
+
+    def _judge(self, attempt: Attempt[W], polls: int) -> None:
+        """This many polls, the last of which is only just on its way, have had no answer."""
+        if polls > POLLS_BEFORE_DOUBT and self._now - attempt.to.lane.heard_at > limits.RESEND_S:
+            attempt.to.lane.silent = True
+        if polls > limits.SILENT_POLLS and not attempt.ending and attempt.state in ("sent", "fetching"):
+            self._fire(attempt, "too many silent polls", attempt)
+
+    def _hand_over(self) -> None:
+        if results := self._results:
+            self._results = []
+            self.listener.succeeded(results, self._now)
+
+    # Actions
+
+    def _send_it(self, attempt: Attempt[W]) -> None:
+        self._to_send[attempt.to][attempt.id] = attempt
+
+    def _take_the_result(self, attempt: Attempt[W]) -> None:
+        to = attempt.to
+        self._end_it(attempt)
+        to.lane.has_seen(to.ticket.granted.id)
+        to.lane.served(to.server, 1, self._now)
+        if attempt.size > CONFIRM_ABOVE_BYTES:
+            self._to_confirm[to.lane] = None
+        self._results.append(attempt)
+
+    def _end_it(self, attempt: Attempt[W]) -> None:
+        """Nothing more is awaited. Its id stays open, so that the supplier still knows it on the other route."""
+        lane, server = attempt.to.lane, attempt.to.server
+        attempt.crowd = max(attempt.crowd, load := lane.loads[server])
+        lane.loads[server] = load - 1
+        attempt.to.on_leave()
+        del (attempts := self._open[lane])[attempt.id]
+        if not attempts:
+            del self._open[lane]
+
+    def _close_it(self, attempt: Attempt[W]) -> None:
+        attempt.to.lane.numbers.close(attempt.id)
+        attempt.to.lane.unconfirmed.append(attempt.id)
+
+    def _give_up(self, attempt: Attempt[W]) -> None:
+        attempt.ending = "silent"
+
+    def _send_tasks(self, to: Address, attempts: dict[int, Attempt[W]], now: float) -> None:
+        lane, pass_id = to.lane, to.ticket.granted.id
+        works = {id: attempt.work for id, attempt in attempts.items() if attempt.state == "sent"}
+        if not works:
+            return
+        floor, deadline_at = lane.numbers.floor, max(work.deadline_at for work in works.values())
+        if lane in self._to_confirm:
+            self._confirm(lane, lane.unconfirmed)
+        elif lane.unconfirmed:
+            # The floor confirms the rest. What a message to the hub lists must not depend on direct attempts.
+            lowest = floor if lane.direct else next(iter(self._open[lane]))
+            self._confirm(lane, [id for id in lane.unconfirmed if id > lowest])
+        for ids, sizes, data, size in batches({id: work.data for id, work in works.items()}):
+            tasks = Tasks(
+                under=pass_id,
+                ticket=None if lane.knows(pass_id, now) else to.ticket,
+                server=to.server,
+                floor=floor,
+                ids=ids,
+                sizes=sizes,
+                data=data,
+                deadline_ms=max(0, math.ceil(1000 * (deadline_at - now))),
+                lesson=to.lesson,
+            )
+            self._out.send(lane.supplier, tasks, size + 1024, lane.direct)
+        self._offered.pop(lane, None)
+
+    def _confirm(self, lane: Lane, ids: list[int]) -> None:
+        lane.unconfirmed = []
+        for start in range(0, len(ids), limits.MAX_WAITING):
+            self._send(lane, Done(ids=ids[start : start + limits.MAX_WAITING]))
+
+    def _send(self, lane: Lane, message: Done | Fetch | Poll) -> None:
+        self._out.send(lane.supplier, message, 256, lane.direct)

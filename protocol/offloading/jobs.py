@@ -1,0 +1,290 @@
+"""The supplier's rows of the offload's table: it admits each attempt, has it run once, and answers for it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from hushmatch.protocol import limits, transfer
+from hushmatch.protocol.batching import batches
+from hushmatch.protocol.envelope import Envelope, Peer
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.messages import Chunk, Fetch
+from hushmatch.protocol.offloading.messages import Done, Failure, Lesson, Pass, Poll, Progress, Results, Room, Tasks
+from hushmatch.protocol.offloading.numbers import Seen, Span
+from hushmatch.protocol.offloading.slots import Caller, Slots
+from hushmatch.protocol.offloading.table import OFFLOAD
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.state_machine import StateMachine
+from hushmatch.protocol.values import MAX_INTEGER
+
+TICK_S = 0.25
+SWEEP_S = 2.0
+IDLE_S = 600.0  # After this long, all that is kept of a device is its stored span of ids.
+LINGER_S = 5.0  # A task is remembered for this long past its deadline.
+MAX_JOBS_PER_DEVICE = 16_384
+MAX_HELD_BYTES_PER_DEVICE = 2 * limits.MAX_PAYLOAD_BYTES
+
+
+class Permit(NamedTuple):
+    """A pass that a supplier has verified, with the round that granted it and the time at which it runs out."""
+
+    granted: Pass
+    round: int
+    until_s: float
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Account:
+    """One device's attempts that are not over."""
+
+    device: Peer
+    seen: Seen
+    heard_at: float = 0.0
+    jobs: dict[int, "Job"] = field(default_factory=dict)
+    held_bytes: int = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Job:
+    """One attempt. It has no `server` or `permit` if it was refused."""
+
+    id: int
+    account: Account
+    expires_at: float
+    direct: bool  # This is the route on which it was last heard of, and so is answered.
+    server: Slots = None  # type: ignore[assignment]
+    permit: Permit = None  # type: ignore[assignment]
+    lesson: Lesson | None = None
+    data: bytes = b""  # This is the task, and then the result.
+    size: int = 0
+    held_bytes: int = 0
+    state: str = "unseen"
+    began_at: float = 0.0
+    time_s: float = 0.0
+    failure: str | None = None
+
+
+class Workshop(Protocol):
+    """What the table needs of the supplier around it."""
+
+    def permit(self, envelope: Envelope, tasks: Tasks) -> Permit | None:
+        """None if the tasks need their ticket. Raises a `Violation` if their pass does not hold."""
+
+    def run(self, jobs: list[Job]) -> None:
+        """Start these jobs of one message, once this turn is stored, and give each to `Jobs.ended`."""
+
+    def cancel(self, job: Job) -> None:
+        """Have a job end soon, if it can."""
+
+
+class Jobs:
+    """`finished` gathers the jobs that are owed for. While `closed`, every new attempt is answered as busy."""
+
+    def __init__(
+        self, servers: Mapping[str, Slots], workshop: Workshop, stored: Callable[[bytes], Span | None], out: Output
+    ) -> None:
+        self.finished: list[Job] = []
+        self.closed = False
+        self._servers, self._workshop, self._stored, self._out = servers, workshop, stored, out
+        self._accounts: dict[bytes, Account] = {}
+        self._downloads = transfer.Downloads[Peer](self._send_fetch)
+        self._to_run: list[Job] = []
+        self._to_answer: dict[Job, None] = {}
+        self._now, self._sweep_at = 0.0, -math.inf
+        actions: dict[str, Callable[[Job], None]] = {
+            "take a slot": self._take_a_slot,
+            "free the slot": self._free_the_slot,
+            "run it": self._to_run.append,
+            "fetch it": lambda job: self._downloads.start(job.account.device, job.id, job.size, self._now),
+            "stop fetching": lambda job: self._downloads.cancel(job.account.device, job.id, self._now),
+            "keep the answer": self._keep_the_answer,
+            "answer": self._to_answer.setdefault,
+            "cancel its handler": workshop.cancel,
+            "forget it": self._forget,
+        }
+        self._fire = StateMachine(OFFLOAD, "supplier", actions).fire
+
+    # Events
+
+    def on_tasks(self, envelope: Envelope, tasks: Tasks) -> None:
+        if not len(tasks.ids) == len(set(tasks.ids)) == len(tasks.sizes) == len(tasks.data):
+            raise Violation("malformed", "tasks do not pair up with their ids")
+        whole = list(map(transfer.is_whole, tasks.sizes, tasks.data))
+        account = self._account(envelope)
+        if tasks.floor > account.seen.floor:
+            account.seen.raise_floor(tasks.floor)
+            self._close([job for id, job in account.jobs.items() if id < tasks.floor])
+        new = [place for place, id in enumerate(tasks.ids) if account.seen.is_new(id)]
+        if new and len(account.jobs) < MAX_JOBS_PER_DEVICE:
+            self._admit(envelope, tasks, [(place, whole[place]) for place in new])
+        if len(new) < len(tasks.ids):
+            fresh = {tasks.ids[place] for place in new}
+            self._report(envelope, [id for id in tasks.ids if id not in fresh])
+
+    def on_poll(self, envelope: Envelope, poll: Poll) -> None:
+        if poll.ids:
+            self._report(envelope, dict.fromkeys(poll.ids))
+        else:
+            self._progress((envelope.sender, envelope.direct), [], "running")
+
+    def on_done(self, envelope: Envelope, done: Done) -> None:
+        account = self._account(envelope)
+        for id in done.ids:
+            if job := account.jobs.get(id):
+                self._fire(job, "it is over", job)
+            elif account.seen.is_new(id):  # It overtook its task, which must now never start.
+                account.seen.add(id)
+                account.seen.save()
+        for server in () if done.ids else self._servers.values():
+            server.release((envelope.sender, envelope.direct))
+
+    def on_chunk(self, envelope: Envelope, chunk: Chunk) -> None:
+        account = self._account(envelope)
+        if (data := self._downloads.receive(account.device, chunk, self._now)) is not None:
+            job = account.jobs[chunk.id]
+            job.data = data
+            self._fire(job, "it comes whole", job)
+            self._run()
+
+    def on_fetch(self, envelope: Envelope, fetch: Fetch) -> None:
+        if (job := self._account(envelope).jobs.get(fetch.id)) and job.state == "answered":
+            self._out.send_chunks(envelope.sender, fetch, job.data, envelope.direct)
+
+    def ended(self, job: Job) -> None:
+        """A handler has put its result or its failure, and its time, in the job."""
+        self._fire(job, "its handler ends", job)
+
+    def tick(self, now: float) -> None:
+        self._now = now
+        self._downloads.retry(now)
+        if now >= self._sweep_at:
+            self._sweep_at = now + SWEEP_S
+            for key, account in list(self._accounts.items()):
+                if account.jobs:
+                    self._close([job for job in account.jobs.values() if job.expires_at <= now])
+                elif now - account.heard_at > IDLE_S:
+                    del self._accounts[key]
+        if self._accounts:
+            self._out.wake_at(now + TICK_S)
+
+    def step(self, now: float) -> None:
+        if self._to_answer:
+            self._answer()
+        for server in self._servers.values():
+            for (device, direct), slots in server.offers(now) if server.in_demand and not self.closed else ():
+                self._out.send(device, Room(server=server.name, slots=slots), 64, direct)
+
+    def busy(self, now: float) -> bool:
+        return any(server.taken for server in self._servers.values())
+
+    def leave(self, now: float) -> None:
+        self.closed = True
+
+    def _account(self, envelope: Envelope) -> Account:
+        self._now, key = envelope.received_at, envelope.sender.sign_key
+        if (account := self._accounts.get(key)) is None:
+            account = self._accounts[key] = Account(envelope.sender, Seen(key, self._stored(key), self._out.writes))
+            self._out.wake_at(self._now + TICK_S)
+        account.heard_at = self._now
+        return account
+
+    def _admit(self, envelope: Envelope, tasks: Tasks, new: list[tuple[int, bool]]) -> None:
+        """`new` holds each unseen attempt's place in the message, and whether it came whole."""
+        account, caller, free = self._account(envelope), (envelope.sender, envelope.direct), 0
+        try:
+            if (permit := self._workshop.permit(envelope, tasks)) is None:
+                return self._progress(caller, [tasks.ids[place] for place, _ in new], "missing")
+            server = self._servers[tasks.server]
+            server.release(caller)
+            free = 0 if self.closed or account.held_bytes > MAX_HELD_BYTES_PER_DEVICE else server.free
+            if free < len(new):
+                server.turn_away(caller, self._now)
+        except Violation as violation:
+            permit = None
+            self._out.dropped(envelope.sender.name, violation)
+        expires_at = self._now + min(tasks.deadline_ms / 1000, limits.MAX_DEADLINE_S) + LINGER_S
+        for count, (place, whole) in enumerate(new):
+            account.seen.add(id := tasks.ids[place])
+            job = account.jobs[id] = Job(id, account, expires_at, envelope.direct)
+            if permit and count < free:
+                job.server, job.permit, job.lesson = server, permit, tasks.lesson
+                job.data, job.size = tasks.data[place], tasks.sizes[place]
+                self._fire(job, "it comes whole" if whole else "it is announced", job)
+            else:
+                self._fire(job, "there is no slot" if permit else "its pass does not hold", job)
+        account.seen.save()
+        self._run()
+
+    def _run(self) -> None:
+        if self._to_run:
+            jobs = self._to_run.copy()
+            self._to_run.clear()
+            self._workshop.run(jobs)
+
+    def _close(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._fire(job, "it is over", job)
+
+    def _report(self, envelope: Envelope, ids: Iterable[int]) -> None:
+        account, unknown = self._account(envelope), defaultdict[str, list[int]](list)
+        for id in ids:
+            if job := account.jobs.get(id):
+                job.direct = envelope.direct
+                self._fire(job, "it is asked after", job)
+            else:
+                unknown[
+                    "missing" if account.seen.is_new(id) else "stale" if id < account.seen.floor else "lost"
+                ].append(id)
+        for state, same in unknown.items():
+            above = max(account.seen.floor, account.seen.highest) + 1 if state == "stale" else 0
+            self._progress((envelope.sender, envelope.direct), same, state, above)
+
+    # Actions
+
+    def _take_a_slot(self, job: Job) -> None:
+        job.server.taken += 1
+
+    def _free_the_slot(self, job: Job) -> None:
+        job.server.taken -= 1
+
+    def _keep_the_answer(self, job: Job) -> None:
+        job.held_bytes = len(job.data)
+        job.account.held_bytes += job.held_bytes
+        if job.failure is None:
+            self.finished.append(job)
+
+    def _forget(self, job: Job) -> None:
+        del job.account.jobs[job.id]
+        self._to_answer.pop(job, None)
+        job.account.held_bytes -= job.held_bytes
+
+    def _answer(self) -> None:
+        results: defaultdict[tuple[Caller, Slots], dict[int, Job]] = defaultdict(dict)
+        others: defaultdict[tuple[Caller, str], list[int]] = defaultdict(list)
+        for job in self._to_answer:
+            caller = job.account.device, job.direct
+            if job.state != "answered":
+                others[caller, "running" if job.state == "fetching" else job.state].append(job.id)
+            elif job.failure is None:
+                results[caller, job.server][job.id] = job
+            else:
+                self._out.send(caller[0], Failure(id=job.id, reason=job.failure), 600, job.direct)
+        self._to_answer.clear()
+        for ((device, direct), server), jobs in results.items():
+            for ids, sizes, data, size in batches({id: job.data for id, job in jobs.items()}):
+                times_us = [int(1e6 * jobs[id].time_s) for id in ids]
+                message = Results(
+                    server=server.name, price=server.price, ids=ids, sizes=sizes, data=data, times_us=times_us
+                )
+                self._out.send(device, message, size, direct)
+        for (caller, state), ids in others.items():
+            for start in range(0, len(ids), limits.MAX_WAITING):
+                self._progress(caller, ids[start : start + limits.MAX_WAITING], state)
+
+    def _progress(self, caller: Caller, ids: list[int], state: Any, above: int = 0) -> None:
+        self._out.send(caller[0], Progress(ids=ids, state=state, next=min(above, MAX_INTEGER)), 9 * len(ids), caller[1])
+
+    def _send_fetch(self, device: Peer, fetch: Fetch) -> None:
+        self._out.send(device, fetch, 256, self._accounts[device.sign_key].jobs[fetch.id].direct)
