@@ -2,75 +2,68 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from hushmatch.mechanisms.tally import Scatter, Tally
+from hushmatch.mechanisms.tally import Drifts, Estimate, Scatter, Tally
 
-PRIOR_VARIANCE = 0.14**2  # How far a server's reward may be from what its score suggests.
-DEVIATIONS = 1.5
-
-
-@dataclass(slots=True)
-class Average(Tally):
-    drift: float = 0.0  # How far the mean may have moved since its last result.
+# A server's reward is usually this close to what its score suggests, but may be as far as this.
+CLOSE_VARIANCE, WIDE_VARIANCE = 0.02**2, 0.1**2
+CONTRADICTION = 4.0  # In variances of a server's own mean.
+UNTRIED_DOUBT = 0.2
+HOPE_DEVIATIONS = 0.5
+FEW_RESULTS = 4
 
 
 class Averages:
     """A server's reward starts at its score plus an offset, which is learned from the servers that were tried."""
 
     def __init__(self, state: Any = None) -> None:
-        noise, averages = state or ((), {})
-        self._scatter = Scatter(*noise)
-        self._averages = {server: Average(*numbers) for server, numbers in averages.items()}
+        noise, tallies, drifts = state or ((), {}, {})
+        self._scatter, self._drifts = Scatter(*noise), Drifts(drifts)
+        self._tallies = {server: Tally(*numbers) for server, numbers in tallies.items()}
         self._scores: Mapping[str, float] = {}
         self._offset: float | None = None
 
     def expect(self, scores: Mapping[str, float]) -> None:
         self._scores, self._offset = scores, None
 
-    def estimate(self, server: str) -> tuple[float, float]:
-        """The mean, and the doubt about it."""
+    def estimate(self, server: str) -> Estimate:
         if self._offset is None:
             self._offset = self._learned_offset()
-        prior = self._scores[server] + self._offset
-        if (average := self._averages.get(server)) is None:
-            return prior, DEVIATIONS * math.sqrt(PRIOR_VARIANCE)
-        variance = self._scatter.variance / average.count
-        left = variance / (variance + PRIOR_VARIANCE)
-        prior = 0.0 if prior < 0 else 1.0 if prior > 1 else prior
-        return average.mean + left * (prior - average.mean), DEVIATIONS * math.sqrt(
-            left * PRIOR_VARIANCE
-        ) + average.drift
+        prior, noise = self._scores[server] + self._offset, self._scatter.variance
+        if (tally := self._tallies.get(server)) is None:
+            # One try is cheap, but it is worth making only as far as one result can show anything.
+            return prior, UNTRIED_DOUBT, UNTRIED_DOUBT * WIDE_VARIANCE / (WIDE_VARIANCE + noise)
+        noise /= tally.count
+        gap, drift = prior - tally.mean, self._drifts.get(server, 0.0)
+        # A score pools a whole fleet's results, so it is trusted until this device's own contradict it.
+        unexplained = gap * gap - CONTRADICTION * noise
+        trust = CLOSE_VARIANCE + unexplained if unexplained > 0 else CLOSE_VARIANCE
+        left = noise / (noise + trust)
+        doubt = UNTRIED_DOUBT * math.sqrt(noise / (noise + WIDE_VARIANCE))
+        return tally.mean + left * gap, doubt + drift, HOPE_DEVIATIONS * math.sqrt(left * trust) + drift
 
     def add(self, server: str, reward: float, count: int) -> None:
-        if (average := self._averages.get(server)) is None:
-            average = self._averages[server] = Average()
-        if average.drift:
-            average.count = min(average.count, self._scatter.variance / average.drift**2)
-            if average.count < 1:
-                average.count = 0.0
-            average.drift = 0.0
-        if jump := abs(self._scatter.add(average, reward, count)):
-            # The tasks may have changed, and not the server. Then what is known of the others is as wrong.
-            for other in self._averages.values():
-                other.drift = max(other.drift, jump)
-            average.drift = 0.0
-        if average.count <= 4 * count:
+        tally = self._tallies.get(server) or self._tallies.setdefault(server, Tally())
+        if jump := self._scatter.add(tally, reward, count, self._drifts.pop(server, 0.0)):
+            self._drifts.spread(jump, server, self._tallies)
+        if tally.count <= FEW_RESULTS * count:
             self._offset = None
 
     def forget(self, server: str) -> None:
-        self._averages.pop(server, None)
+        self._tallies.pop(server, None)
+        self._drifts.pop(server, None)
 
     def state(self) -> object:
-        averages = {server: [a.count, a.mean, a.drift] for server, a in self._averages.items()}
-        return [[self._scatter.variance, self._scatter.weight], averages]
+        tallies = {server: [tally.count, tally.mean] for server, tally in self._tallies.items()}
+        return [[self._scatter.variance, self._scatter.weight], tallies, dict(self._drifts)]
 
     def _learned_offset(self) -> float:
         total = weights = 0.0
-        for server, average in self._averages.items():
-            if server in self._scores:
-                weight = 1 / (PRIOR_VARIANCE + self._scatter.variance / average.count + average.drift**2)
-                total += weight * (average.mean - self._scores[server])
+        for server, score in self._scores.items():
+            if tally := self._tallies.get(server):
+                drift = self._drifts.get(server, 0.0)
+                weight = 1 / (CLOSE_VARIANCE + self._scatter.variance / tally.count + drift * drift)
+                total += weight * (tally.mean - score)
                 weights += weight
         return total / weights if weights else 0.0

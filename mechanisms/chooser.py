@@ -9,6 +9,7 @@ from typing import Any
 
 from hushmatch.mechanisms.choosing import Choosing, Option
 from hushmatch.mechanisms.places import Places
+from hushmatch.mechanisms.tally import Estimate
 
 __all__ = ["Chooser", "Option", "PlaceChooser"]
 
@@ -51,12 +52,11 @@ class PlaceChooser(Choosing):
     def succeeded(self, server: str, cell: int | None, reward: float, time_s: float, count: int = 1) -> None:
         """Take in the mean reward and mean raw time of `count` tasks from one cell."""
         self._succeeded(server, time_s, count)
-        if cell is None:
-            self._averages.add(server, reward, count)
-        else:
+        self._averages.add(server, reward, count)
+        if cell is not None:
             self._places.add(server, cell, reward, count)
 
-    def _estimate(self, server: str, cell: int | None) -> tuple[float, float]:
+    def _estimate(self, server: str, cell: int | None) -> Estimate:
         return self._averages.estimate(server) if cell is None else self._places.estimate(server, cell)
 
     def _forget(self, server: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hushmatch.mechanisms.averages import Averages
 from hushmatch.mechanisms.roster import Roster, Standing, last_used
-from hushmatch.mechanisms.tally import finite
+from hushmatch.mechanisms.tally import Estimate, finite
 
 STATE_VERSION = 1
 MARGIN = 0.01  # Rewards this close are as good as equal.
@@ -33,7 +33,7 @@ class Choosing:
     """The part that both choosers share.
 
     Every server that may be the best has the same value, less a cost for its load, so a burst is split evenly among
-    them. Ties go to the highest upper bound, which is therefore what a lone task follows.
+    them. Ties go to the highest hope, which is therefore what a lone task follows.
     """
 
     _probe_tasks: int  # One task in this many goes to the stalest server.
@@ -99,7 +99,7 @@ class Choosing:
     def _rewards_state(self) -> dict[str, object]:
         return {"averages": self._averages.state()}
 
-    def _estimate(self, server: str, cell: int | None) -> tuple[float, float]:
+    def _estimate(self, server: str, cell: int | None) -> Estimate:
         return self._averages.estimate(server)
 
     def _forget(self, server: str) -> None:
@@ -155,29 +155,31 @@ class Choosing:
         return [*roster.in_use, newcomer] if newcomer else roster.in_use
 
     def _newcomer(self, cell: int | None, barred: Container[str]) -> Standing | None:
-        """The best of the reserve. Doubt speaks for it only as often as first contacts are allowed."""
+        """The best of the reserve. Hope speaks for it only as often as first contacts are allowed."""
         roster = self._roster
-        hope = 1.0 if roster.may_contact() else 0.0
+        hopeful = roster.may_contact()
         newcomer, highest = None, -math.inf
         for standing in roster.reserve:
             if standing.server not in barred:
-                mean, doubt = self._estimate(standing.server, cell)
-                if mean + hope * doubt > highest:
-                    newcomer, highest = standing, mean + hope * doubt
-        rivals = (sum(self._estimate(s.server, cell)) for s in roster.in_use if s.server not in barred)
-        return newcomer if hope or highest > max(rivals, default=-math.inf) + MARGIN else None
+                mean, _, hope = self._estimate(standing.server, cell)
+                if mean + hopeful * hope > highest:
+                    newcomer, highest = standing, mean + hopeful * hope
+        if hopeful:
+            return newcomer
+        rivals = (self._estimate(s.server, cell) for s in roster.in_use if s.server not in barred)
+        return newcomer if all(highest > mean + hope + MARGIN for mean, _, hope in rivals) else None
 
     def _rank(self, standings: list[Standing], cell: int | None, barred: Container[str]) -> Ranking:
         """Each server's value when it has no load."""
-        floor, uppers = -math.inf, []
+        floor, bounds = -math.inf, []
         for standing in standings:
             if standing.server not in barred:
-                mean, doubt = self._estimate(standing.server, cell)
-                uppers.append((mean + doubt, standing))
+                mean, doubt, hope = self._estimate(standing.server, cell)
+                bounds.append((mean + doubt, TIE_BREAK * (mean + hope), standing))
                 if mean - doubt > floor:
                     floor = mean - doubt
         floor -= 2 * MARGIN
-        return [((upper if upper < floor else floor) + TIE_BREAK * upper, standing) for upper, standing in uppers]
+        return [((upper if upper < floor else floor) + hope, standing) for upper, hope, standing in bounds]
 
     def _best(self, ranking: Ranking) -> Standing | None:
         best, highest = None, -math.inf

@@ -30,7 +30,8 @@ class Standing:
 
 class Roster:
     def __init__(self, state: Any = None) -> None:
-        self.tasks, self._retry_at, self._contact_at, known = state or (0, 0, -HANDFUL * CONTACT_GAP_TASKS, {})
+        stored: tuple[int, int, int, dict[str, Any]] = state or (0, 0, -HANDFUL * CONTACT_GAP_TASKS, {})
+        self.tasks, self._retry_at, self._contact_at, known = stored
         self.known = {server: Standing(server, *numbers) for server, numbers in known.items()}
         self.offered: list[Standing] = []
         self.benched: list[Standing] = []
@@ -53,7 +54,7 @@ class Roster:
 
     def may_contact(self) -> bool:
         """Whether a server in reserve may be tried for what it might be."""
-        return bool(self.tasks >= self._contact_at)
+        return self.tasks >= self._contact_at
 
     def bring_in(self, standing: Standing) -> bool:
         """Give a server from the reserve the place of the stalest in use, unless that has work."""

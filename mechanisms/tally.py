@@ -1,15 +1,19 @@
 """Running means of rewards that notice change, and the noise around them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-FIRST_VARIANCE = 0.1**2
+FIRST_VARIANCE = 0.07**2
 LEAST_VARIANCE = 0.005**2
 NOISE_MEMORY = 100.0
 SURPRISE_DEVIATIONS = 4.0
 LEAST_SURPRISE = 0.03
 FINEST_VARIANCE = 0.01**2  # A mean that is known this well forgets old results, so that it follows slow change.
 SHORTEST_MEMORY, LONGEST_MEMORY = 8.0, 400.0
+
+# A mean; how far the truth may plausibly be from it; and what is added to it for what one more task would teach.
+Estimate = tuple[float, float, float]
 
 
 @dataclass(slots=True)
@@ -25,21 +29,37 @@ class Scatter:
     variance: float = FIRST_VARIANCE
     weight: float = 1.0
 
-    def add(self, tally: Tally, reward: float, count: int) -> float:
-        """Put the mean of `count` rewards in a tally. If it is a surprise, start the tally again and return the jump."""
+    def add(self, tally: Tally, reward: float, count: int, drift: float) -> float:
+        """Add the mean of `count` rewards to a tally, whose true mean may have moved by `drift` since the last.
+
+        A surprising result starts the tally again. Return the size of that jump, or 0.
+        """
         error, jump = reward - tally.mean, 0.0
-        if tally.count:
-            square = error * error / (1 / count + 1 / tally.count)
-            if square > SURPRISE_DEVIATIONS**2 * self.variance and abs(error) > LEAST_SURPRISE:
-                tally.count, jump = 0.0, error
-                square = max(SURPRISE_DEVIATIONS**2 * self.variance, square / 16)  # It may be change, and not noise.
-            self.weight = min(self.weight + 1, NOISE_MEMORY)
+        if drift:
+            tally.count = tally.count / (1 + tally.count * drift * drift / self.variance)
+        elif tally.count:
+            square, limit = error * error / (1 / count + 1 / tally.count), SURPRISE_DEVIATIONS**2 * self.variance
+            if square > limit and abs(error) > LEAST_SURPRISE:
+                tally.count, jump = 0.0, abs(error)
+                square = max(limit, square / 16)  # It may be change and not noise, so it counts for less.
+            if self.weight < NOISE_MEMORY:
+                self.weight += 1
             self.variance = max(LEAST_VARIANCE, self.variance + (square - self.variance) / self.weight)
-        memory = min(LONGEST_MEMORY, max(SHORTEST_MEMORY, self.variance / FINEST_VARIANCE))
-        tally.count = min(tally.count + count, max(memory, count))
+        memory = max(SHORTEST_MEMORY, count, min(LONGEST_MEMORY, self.variance / FINEST_VARIANCE))
+        tally.count = min(tally.count + count, memory)
         tally.mean += error * count / tally.count
         return jump
 
 
-def finite(value: float, otherwise: float = 0.0) -> float:
-    return value if math.isfinite(value) else otherwise
+class Drifts(dict[str, float]):
+    """How far each server's rewards may have moved since its last result."""
+
+    def spread(self, jump: float, source: str, servers: Iterable[str]) -> None:
+        """One server's jump may mean that the tasks have changed. Then what is known of the others is as wrong."""
+        for server in servers:
+            if server != source:
+                self[server] = max(self.get(server, 0.0), jump)
+
+
+def finite(value: float) -> float:
+    return value if math.isfinite(value) else 0.0

@@ -1,11 +1,16 @@
 """Commands for researchers, and for operators who want to know what an ε will cost."""
 
+import math
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hushmatch.cli.terminal import JsonOption, listed, numbers, print_json, print_table, progress
+
+if TYPE_CHECKING:
+    from hushmatch.lab.simulation.fleet_run import Fleet
 
 app = typer.Typer()
 
@@ -14,6 +19,11 @@ RoundsOption = Annotated[int | None, typer.Option(min=1, max=MAX_ROUNDS, metavar
 SeedOption = Annotated[int, typer.Option(min=0, metavar="S", help="Run r uses seed S + r.")]
 JobsOption = Annotated[int | None, typer.Option(min=1, help="Processes to use. [default: all cores]")]
 DaskOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")]
+
+
+class Route(StrEnum):
+    direct = "direct"
+    hub = "hub"
 
 
 @app.command()
@@ -36,6 +46,13 @@ def simulate(
     supplier_epsilon: Annotated[float, typer.Option(min=0.001, max=1e9)] = 1,
     preferences: Annotated[Path | None, typer.Option(help="A seller,task CSV, each seller's rows best first.")] = None,
     away: Annotated[float, typer.Option(min=0, max=0.95, help="The share of sellers away at any time.")] = 0,
+    tracks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Follow a fleet: a CSV of time, device and context.")
+    ] = None,
+    route: Annotated[Route | None, typer.Option(help="The fleet's. [default: direct]")] = None,
+    daily_budget: Annotated[
+        float | None, typer.Option(min=0, metavar="B", help="Each device's, or inf. [default: 9]")
+    ] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", dir_okay=False, help="Write every choice of the first run.")
     ] = None,
@@ -47,17 +64,38 @@ def simulate(
     """Run policies on worlds or on your own logs. By default, for 100,000 requests or 10,000 trading rounds."""
     from hushmatch.lab.simulation import measure, sweep
     from hushmatch.lab.simulation.figures import regret_figure
+    from hushmatch.lab.simulation.fleet_run import DAILY_BUDGET, Fleet
     from hushmatch.lab.spreadsheet import write_csv
     from hushmatch.lab.worlds.load import load_world
+    from hushmatch.lab.worlds.tracks import read_tracks
     from hushmatch.lab.worlds.world import OffloadWorld
 
+    if tracks:
+        unused = {"--rounds": rounds, "--runs": runs > 1, "--preferences": preferences, "--away": away}
+        _refuse(unused | {"--plot": plot, "--jobs": jobs, "--dask": dask}, "it does not apply with --tracks")
+    else:
+        _refuse({"--route": route, "--daily-budget": daily_budget is not None}, "it applies only with --tracks")
+    for output, option in ((trace, "--trace"), (plot, "--plot")):
+        if output and (
+            not output.parent.is_dir() or output.resolve() in {p.resolve() for p in (*worlds, preferences, tracks) if p}
+        ):
+            raise typer.BadParameter("its folder must exist, and it must not be one of the inputs", param_hint=option)
     loaded = [load_world(path, preferences) for path in worlds]
     offloading = isinstance(loaded[0], OffloadWorld)
     epsilons = numbers(epsilon, "--epsilon") or [2 if offloading else 1]
     if not all(0.001 <= e <= (100 if offloading else 1e9) for e in epsilons):
         raise typer.BadParameter(f"ε must be from 0.001 to {'100' if offloading else '1e9'}", param_hint="--epsilon")
-    rounds = rounds or (100_000 if offloading else 10_000)
     cases = dict.fromkeys((name, e) for name in listed(policy) or ["default"] for e in epsilons)
+    if tracks:
+        if len(loaded) > 1 or len(cases) > 1 or not isinstance(loaded[0], OffloadWorld):
+            raise typer.BadParameter("tracks take one offloading world, one policy and one ε", param_hint="--tracks")
+        budget = DAILY_BUDGET if daily_budget is None else daily_budget
+        amounts = {"--daily-budget": budget, "--psi": psi, "--supplier-epsilon": supplier_epsilon}
+        _refuse({option: math.isnan(amount) for option, amount in amounts.items()}, "it must be a number")
+        [(name, e)] = cases
+        fleet = Fleet(loaded[0], read_tracks(tracks), route != Route.hub, seed, budget, psi, e, supplier_epsilon, name)
+        return _follow(fleet, trace, as_json)
+    rounds = rounds or (100_000 if offloading else 10_000)
     trials = [
         measure.Trial(loaded, name, e, rounds, seed + run, psi, supplier_epsilon, away)
         for name, e in cases
@@ -65,11 +103,6 @@ def simulate(
     ]
     if trace and len(cases) > 1:
         raise typer.BadParameter("a trace is of one policy at one ε", param_hint="--trace")
-    for output, option in ((trace, "--trace"), (plot, "--plot")):
-        if output and (
-            not output.parent.is_dir() or output.resolve() in {p.resolve() for p in (*worlds, preferences) if p}
-        ):
-            raise typer.BadParameter("its folder must exist, and it must not be one of the inputs", param_hint=option)
 
     measured = []
     with progress("simulating", len(trials) * rounds * len(loaded)) as update:
@@ -98,6 +131,39 @@ def simulate(
         f"run{'s' * (runs > 1)}\n"
     )
     _print_results(results)
+
+
+def _refuse(given: dict[str, object], reason: str) -> None:
+    for option, value in given.items():
+        if value:
+            raise typer.BadParameter(reason, param_hint=option)
+
+
+def _follow(fleet: "Fleet", trace: Path | None, as_json: bool) -> None:
+    from hushmatch.lab.simulation.figures import cell_text
+    from hushmatch.lab.spreadsheet import write_csv
+
+    world, tracks = fleet.world, fleet.tracks
+    with progress("simulating", len(tracks.devices)) as update:
+        run = fleet.play(lambda played: update(advance=played))
+    if trace:
+        write_csv(trace, run.trace())
+    result: dict[str, object] = {"route": "direct" if fleet.direct else "hub", **run.summary()}
+    if as_json:
+        about = {
+            "kind": "offload",
+            "worlds": [world.name],
+            "rounds": len(tracks.devices),
+            "runs": 1,
+            "seed": fleet.seed,
+        }
+        devices = {"tracks": tracks.name, "devices": tracks.device_count, "daily_budget": fleet.daily_budget}
+        result = {"policy": fleet.policy, "epsilon": fleet.epsilon} | result
+        return print_json(about | devices | result | {"results": [result]})
+    print(f"{world.describe()}\n{tracks.describe()}\n")
+    header = [name.replace("epsilon", "ε").replace("_", " ") for name in result]
+    print_table(header, [[cell_text(value) for value in result.values()]])
+    print("\nA share is (reward − random) / (perfect − random). ε spent is the most that any device spent.")
 
 
 def _print_results(results: list[dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushmatch.lab.simulation.seeded_noise import SeededNoise
-from hushmatch.lab.worlds.world import Indexes, OffloadWorld
+from hushmatch.lab.worlds.world import Indexes, OffloadWorld, cells_of
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.grid import DEFAULT_SIDES
 from hushmatch.mechanisms.labels import Channel, release_point, unpack_point
@@ -47,10 +47,7 @@ class Scoring:
         self.requests = 0
 
     def play(self, stage: Stage) -> Iterator[Indexes]:
-        shape = np.array(self.policy.setting.shape)
-        cells = np.ravel_multi_index(
-            tuple(np.minimum(stage.contexts * shape, shape - 1).astype(np.intp).T), tuple(shape)
-        )
+        cells = cells_of(stage.contexts, self.policy.setting.shape)
         done = 0
         while done < len(cells):
             epoch = slice(done, done + max(1, self.policy.epoch_requests(self.requests)))

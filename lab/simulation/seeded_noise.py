@@ -1,5 +1,6 @@
 """Noise for simulations only: the same distributions as live, but seeded and drawn in bulk."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,9 @@ class SeededNoise(Noise):
         if not (ready := self._ready.get((numerator, denominator))):
             ready = self._ready[numerator, denominator] = list(self.laplaces(numerator, denominator, BATCH))
         return ready.pop()
+
+    def pick(self, running_totals: Sequence[int]) -> int:
+        return bisect_right(running_totals, int(self._rng.integers(running_totals[-1])))
 
     def laplaces(self, numerator: int, denominator: int, count: int) -> Sequence[int]:
         if count < 64:

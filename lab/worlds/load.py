@@ -13,6 +13,7 @@ from hushmatch.lab.worlds.tables import read_text
 from hushmatch.lab.worlds.world import MarketWorld, OffloadWorld, World, WorldError
 
 Mean = Annotated[float, Field(ge=0, le=1)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
 Means = Annotated[list[Annotated[list[Mean], Field(min_length=1)]], Field(min_length=1)]
 Label = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
 
@@ -43,6 +44,7 @@ class ServerEntry(BaseModel):
     supplier: Label
     price: Means
     reliability: Means
+    position: tuple[Finite, Finite] | None = None
 
 
 class OffloadFile(BaseModel, extra="ignore"):
@@ -50,6 +52,7 @@ class OffloadFile(BaseModel, extra="ignore"):
     version: Literal[1] = 1
     servers: Annotated[list[ServerEntry], Field(min_length=1, max_length=256)]
     density: list[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]]] | None = None
+    noise: Annotated[Finite, Field(ge=0)] | None = None
 
     def world(self, path: Path) -> OffloadWorld:
         grids = [grid for server in self.servers for grid in (server.price, server.reliability)]
@@ -68,7 +71,11 @@ class OffloadFile(BaseModel, extra="ignore"):
         if len(set(names)) != len(names):
             raise WorldError(f"{path}: a supplier has two servers with one name; rename one")
         means = np.array(rewards).reshape(len(names), 2, -1).transpose(2, 0, 1)
-        return OffloadWorld(path.name, names, suppliers, grid_places(side), density / density.sum(), means, 1 / side)
+        positions = {name: s.position for name, s in zip(names, self.servers, strict=True) if s.position}
+        places, density = grid_places(side), density / density.sum()
+        return OffloadWorld(
+            path.name, names, suppliers, places, density, means, 1 / side, noise=self.noise, positions=positions
+        )
 
 
 def load_world(path: Path, preferences: Path | None = None) -> World:

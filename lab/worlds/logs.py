@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.worlds.tables import Table, folded, read_table, read_text
-from hushmatch.lab.worlds.world import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError
+from hushmatch.lab.worlds.tables import Table, folded, numbered, read_table, read_text
+from hushmatch.lab.worlds.world import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError, scaled_to_fit
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.limits import MAX_FEATURES
 
@@ -28,7 +28,7 @@ def read_log(path: Path, text: str) -> World:
 def _market(table: Table) -> MarketWorld:
     if "quality" not in table.header:
         raise WorldError(f"{table.path}: a market log needs a quality column")
-    (tasks, task_of), (sellers, seller_of) = _numbered(table.names("task")), _numbered(table.names("seller"))
+    (tasks, task_of), (sellers, seller_of) = numbered(table.names("task")), numbered(table.names("seller"))
     rows, means = group(table.path, task_of, seller_of, table.numbers("quality", 0, 1)[:, None])
     preferences = [np.flatnonzero(logged).tolist() for logged in rows.counts.T]  # A pair with no rows cannot trade.
     return MarketWorld(table.path.name, tasks, sellers, means[:, :, 0], preferences, rows)
@@ -58,9 +58,7 @@ def offload_log(path: Path, contexts: Array, servers: list[tuple[str, str]], val
     if len(numbers) > MAX_SERVERS:
         raise WorldError(f"{path}: {len(numbers)} servers are more than the limit of {MAX_SERVERS}")
     distinct_contexts, place_of = np.unique(contexts, axis=0, return_inverse=True)
-    low, high = contexts.min(axis=0), contexts.max(axis=0)
-    stretched = (distinct_contexts - low) / np.maximum(high - low, 1e-300)
-    places = np.where((low < 0) | (high > 1), stretched, distinct_contexts)
+    places = scaled_to_fit(distinct_contexts)
     rows, means = group(path, place_of.ravel(), server_of, values)
     for server in range(len(numbers)):
         logged, missing = np.flatnonzero(rows.counts[:, server]), np.flatnonzero(rows.counts[:, server] == 0)
@@ -124,9 +122,3 @@ def _look_up(table: Table, column: str, known: list[str]) -> list[int]:
         if folded(name) not in numbers:
             raise table.error(row, f"the world has no {column} {name!r}")
     return [numbers[folded(name)] for name in names]
-
-
-def _numbered(names: list[str]) -> tuple[list[str], Indexes]:
-    numbers: dict[str, int] = {}
-    each = np.array([numbers.setdefault(name, len(numbers)) for name in names])
-    return list(numbers), each

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushmatch.lab.worlds.world import WorldError
+from hushmatch.lab.worlds.world import Indexes, WorldError
 from hushmatch.mechanisms.channel_design import Array
 
 MAX_BYTES = 2**30
@@ -74,6 +74,9 @@ class Table:
                 )
         return np.array([values[cell] for cell in cells])
 
+    def starts_with_number(self, column: str) -> bool:
+        return math.isfinite(_number(self.rows[0][self.header.index(column)]))
+
     def error(self, row: int, problem: str) -> WorldError:
         return WorldError(f"{self.path}, line {self.lines[row]}: {problem}")
 
@@ -115,6 +118,12 @@ def _rows(path: Path, separator: str, header: list[str], reader: Iterator[list[s
     if not table.rows:
         raise WorldError(f"{path}: there are no rows beneath the header")
     return table
+
+
+def numbered(names: list[str]) -> tuple[list[str], Indexes]:
+    numbers: dict[str, int] = {}
+    each = np.array([numbers.setdefault(name, len(numbers)) for name in names])
+    return list(numbers), each
 
 
 def folded(name: str) -> str:

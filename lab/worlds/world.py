@@ -1,6 +1,6 @@
 """The worlds that policies are simulated in, and the yardsticks that each one sets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +17,18 @@ Indexes = NDArray[np.intp]
 
 class WorldError(HushmatchError, ValueError):
     """A world or a log cannot be used. The message names the file, the place and the fix."""
+
+
+def scaled_to_fit(contexts: Array) -> Array:
+    """Stretch each column that leaves [0, 1] to fill it. If such a column is constant, it becomes 0."""
+    low, high = contexts.min(axis=0), contexts.max(axis=0)
+    return np.where((low < 0) | (high > 1), (contexts - low) / np.maximum(high - low, 1e-300), contexts)
+
+
+def cells_of(contexts: Array, shape: Sequence[int]) -> Indexes:
+    sides = np.array(shape)
+    along = np.minimum(contexts * sides, sides - 1).astype(np.intp)
+    return np.asarray(np.ravel_multi_index(tuple(along.T), tuple(shape)))
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,8 @@ class OffloadWorld:
     rows: LoggedRows | None = None
     psi: float | None = None  # This is set when a log has only one of the two rewards.
     contexts: Array | None = None  # These are a log's places before any scaling to [0, 1].
+    noise: float | None = None  # With this deviation, a reward is its mean plus Gaussian noise, and not 0 or 1.
+    positions: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # These are by server, where stated.
     _limits: dict[tuple[float, float], float] = field(default_factory=dict, repr=False, compare=False)
 
     def describe(self) -> str:
@@ -60,7 +74,21 @@ class OffloadWorld:
     def outcomes(self, places: Indexes, servers: Indexes, rng: np.random.Generator) -> Array:
         if self.rows:
             return self.rows.draw(places, servers, rng)
-        return np.asarray(rng.random((len(places), 2)) < self.means[places, servers], np.float64)
+        return self.around(self.means[places, servers], rng)
+
+    def around(self, means: Array, rng: np.random.Generator) -> Array:
+        """One reward for each mean."""
+        if self.noise is None:
+            return np.asarray(rng.random(means.shape) < means, np.float64)
+        return np.clip(means + self.noise * rng.standard_normal(means.shape), 0, 1)
+
+    def places_of(self, contexts: Array) -> Indexes:
+        """The cell that holds each context, or a log's nearest point."""
+        if self.spread:
+            return cells_of(contexts, [round(1 / self.spread)] * self.places.shape[1])
+        from scipy.spatial import KDTree  # This takes half a second to import, which JSON worlds need not pay.
+
+        return np.asarray(KDTree(self.places).query(contexts)[1], np.intp)
 
     def rewards(self, psi: float) -> Array:
         """By place and server."""

@@ -1,0 +1,74 @@
+"""Where and when a fleet's devices make requests, as read from a user's CSV file."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from hushmatch.lab.worlds.tables import Table, numbered, read_table, read_text
+from hushmatch.lab.worlds.world import Indexes, WorldError, scaled_to_fit
+from hushmatch.mechanisms.channel_design import Array
+from hushmatch.protocol.limits import MAX_FEATURES
+
+LATEST_S = 1e11  # As seconds since 1970 this is the year 5138, so a larger time is in some smaller unit.
+
+
+@dataclass(frozen=True)
+class Tracks:
+    """Each array has an entry for each request, in time order."""
+
+    name: str
+    features: list[str]
+    times_s: Array
+    devices: Indexes  # These count from 0.
+    contexts: Array  # These are by request and feature, and lie in [0, 1].
+
+    @classmethod
+    def in_order(cls, name: str, features: list[str], times_s: Array, devices: Indexes, contexts: Array) -> "Tracks":
+        order = np.argsort(times_s, kind="stable")
+        return cls(name, features, times_s[order] - times_s.min(), devices[order], contexts[order])
+
+    @property
+    def device_count(self) -> int:
+        return int(self.devices.max()) + 1
+
+    def describe(self) -> str:
+        devices = f"{self.device_count:,} device{'s' * (self.device_count > 1)}"
+        return f"{self.name}: {devices}, {len(self.devices):,} requests in {self.times_s[-1] / 3600:,.1f} hours"
+
+
+def read_tracks(path: Path) -> Tracks:
+    expected = f"time, device and 1 to {MAX_FEATURES} of context"
+    table = read_table(path, read_text(path), lambda cells: {"time", "device"} <= cells, expected)
+    features = [name for name in table.header if name not in ("time", "device", "")]
+    if not 1 <= len(features) <= MAX_FEATURES:
+        found = f"{len(features)} ({', '.join(features)})" if features else "none"
+        raise WorldError(
+            f"{path}: tracks need 1 to {MAX_FEATURES} context columns besides time and device, not {found}"
+        )
+    contexts = scaled_to_fit(np.stack([table.numbers(name) for name in features], axis=1))
+    return Tracks.in_order(path.name, features, _times_s(table), numbered(table.names("device"))[1], contexts)
+
+
+def _times_s(table: Table) -> Array:
+    """The first row settles whether times are seconds or dates, and whether dates have a zone."""
+    cells = table.texts("time")
+    if not table.starts_with_number("time"):
+        moments = [_moment(table, row, cell) for row, cell in enumerate(cells)]
+        for row, moment in enumerate(moments):
+            if (moment.tzinfo is None) != (moments[0].tzinfo is None):
+                raise table.error(row, f"time is {cells[row]}, but the first is {cells[0]}; give all a zone, or none")
+        return np.array([(moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() for moment in moments])
+    times_s = table.numbers("time")
+    if abs(times_s[row := int(np.abs(times_s).argmax())]) > LATEST_S:
+        raise table.error(row, f"time is {cells[row]}, which is too large to be in seconds; convert the column")
+    return times_s
+
+
+def _moment(table: Table, row: int, cell: str) -> datetime:
+    try:
+        return datetime.fromisoformat(cell.upper().replace(" UTC", "Z"))
+    except ValueError:
+        problem = f"time is {cell!r}; write every time in ISO 8601, as 2024-12-31T23:59:00, or every one in seconds"
+        raise table.error(row, problem) from None
