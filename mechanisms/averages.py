@@ -7,8 +7,9 @@ from typing import Any
 from hushmatch.mechanisms.tally import Drifts, Estimate, Scatter, Tally
 
 # A server's reward is usually this close to what its score suggests, but may be as far as this.
-CLOSE_VARIANCE, WIDE_VARIANCE = 0.02**2, 0.1**2
+CLOSE_VARIANCE, WIDE_VARIANCE = 0.025**2, 0.1**2
 CONTRADICTION = 4.0  # In variances of a server's own mean.
+POW = 2
 UNTRIED_DOUBT = 0.2
 HOPE_DEVIATIONS = 0.5
 FEW_RESULTS = 4
@@ -33,7 +34,7 @@ class Averages:
         prior, noise = self._scores[server] + self._offset, self._scatter.variance
         if (tally := self._tallies.get(server)) is None:
             # One try is cheap, but it is worth making only as far as one result can show anything.
-            return prior, UNTRIED_DOUBT, UNTRIED_DOUBT * WIDE_VARIANCE / (WIDE_VARIANCE + noise)
+            return prior, UNTRIED_DOUBT, UNTRIED_DOUBT * WIDE_VARIANCE / (WIDE_VARIANCE + noise) / max(1, len(self._tallies)) ** POW
         noise /= tally.count
         gap, drift = prior - tally.mean, self._drifts.get(server, 0.0)
         # A score pools a whole fleet's results, so it is trusted until this device's own contradict it.

@@ -35,7 +35,7 @@ class Chooser(Choosing):
 class PlaceChooser(Choosing):
     """For the direct route. It learns each server's reward in each cell of the device's grid."""
 
-    _probe_tasks = 128
+    _probe_tasks = 256
 
     def __init__(self, psi: float, shape: Sequence[int], state: Any = None) -> None:
         super().__init__(psi, state)

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from array import array
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,9 +16,11 @@ from hushmatch.mechanisms.waves import Vector, dot, waves_of
 
 DEVIATIONS = 2.0
 FIRST_BOLDNESS, BOLDNESS_GROWTH = 0.5, 0.3
-FIRST_SPREAD = Spread(level=0.06**2, smooth=0.06**2)
+FIRST_SPREAD = Spread(level=0.02**2, smooth=0.07**2)
 FIRST_SPREAD_WEIGHT = 2.0  # That guess is worth this many observations.
 PLACED_SHARE = 0.3  # A stated position leaves this share of the smooth part's variance.
+ALL = 100
+RESPREAD = 2.0
 REFIT_GROWTH = 1.3
 MAX_SERVERS = 48
 MAX_VISITS = 1536
@@ -42,9 +45,12 @@ class Places:
         self._clues: dict[str, Clues] = {}
         self._mean_score = 0.0
         self._weights: Vector = FIRST_WEIGHTS
-        self._results = sum(visit.count for visits in self._visits.values() for visit in visits.values())
+        self._stays = array("d", [0.0]) * len(self._waves.centres)  # This counts results by cell.
+        for cells in self._visits.values():
+            for cell, visit in cells.items():
+                self._stays[cell] += visit.count
+        self._results = sum(self._stays)
         self._refit_at = 0.0
-        self._boldness = FIRST_BOLDNESS
         self._trends: dict[str, partial[float]] = {}
 
     def expect(self, options: Sequence[Option]) -> None:
@@ -60,13 +66,15 @@ class Places:
     def estimate(self, server: str, cell: int) -> Estimate:
         if self._results >= self._refit_at:
             self._refit()
+        # Where a device has often been, it is likely to be again, so what it learns there is worth more.
+        boldness = FIRST_BOLDNESS + BOLDNESS_GROWTH * math.log1p(self._stays[cell] + self._results / ALL)
         if server not in self._visits:
             deviation = math.sqrt(sum(self._spread_of(server)))
-            return self._trends[server](cell), max(UNTRIED_DOUBT, DEVIATIONS * deviation), self._boldness * deviation
+            return self._trends[server](cell), max(UNTRIED_DOUBT, DEVIATIONS * deviation), boldness * deviation
         surface = self._surfaces.get(server) or self._build(server)
         mean, variance = surface.predict(cell, self._trends[server], self._scatter.variance)
         deviation, drift = math.sqrt(variance), self._drifts.get(server, 0.0)
-        return mean, DEVIATIONS * deviation + drift, self._boldness * deviation + drift
+        return mean, DEVIATIONS * deviation + drift, boldness * deviation + drift
 
     def add(self, server: str, cell: int, reward: float, count: int) -> None:
         visits = self._visits[server] = self._visits.pop(server, {})
@@ -75,6 +83,7 @@ class Places:
         if jump := self._scatter.add(visits[cell], reward, count, self._drifts.pop(server, 0.0)):
             self._drifts.spread(jump, server, self._visits)
         self._results += count
+        self._stays[cell] += count
         if surface := self._surfaces.get(server):
             surface.take_in(cell, self._scatter.variance)
         if is_new:
@@ -118,8 +127,6 @@ class Places:
     def _refit(self) -> None:
         """Learn what servers have in common: the trend's weights, then how much it leaves, by MacKay's update."""
         self._refit_at = REFIT_GROWTH * self._results + 1
-        # A device that has made many requests is likely to make many more, so what it learns is worth more.
-        self._boldness = min(DEVIATIONS, FIRST_BOLDNESS + BOLDNESS_GROWTH * math.log1p(self._results / 50))
         surfaces = {s: self._surfaces.get(s) or self._build(s) for s in self._visits if s in self._clues}
         if not surfaces:
             return
@@ -135,6 +142,6 @@ class Places:
             for part, (first, now) in enumerate(zip(FIRST_SPREAD, self._spread, strict=True))
         ]
         # Every surface must then be built again, so small changes wait.
-        if any(not now / 2 < new < 2 * now for new, now in zip(learned, self._spread, strict=True)):
+        if any(not now / RESPREAD < new < RESPREAD * now for new, now in zip(learned, self._spread, strict=True)):
             self._spread = Spread(*learned)
             self._surfaces.clear()

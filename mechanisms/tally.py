@@ -9,7 +9,7 @@ LEAST_VARIANCE = 0.005**2
 NOISE_MEMORY = 100.0
 SURPRISE_DEVIATIONS = 4.0
 LEAST_SURPRISE = 0.03
-FINEST_VARIANCE = 0.01**2  # A mean that is known this well forgets old results, so that it follows slow change.
+FINEST_VARIANCE = 0.005**2  # A mean that is known this well forgets old results, so that it follows slow change.
 SHORTEST_MEMORY, LONGEST_MEMORY = 8.0, 400.0
 
 # A mean; how far the truth may plausibly be from it; and what is added to it for what one more task would teach.
@@ -35,9 +35,9 @@ class Scatter:
         A surprising result starts the tally again. Return the size of that jump, or 0.
         """
         error, jump = reward - tally.mean, 0.0
-        if drift:
-            tally.count = tally.count / (1 + tally.count * drift * drift / self.variance)
-        elif tally.count:
+        if tally.count:
+            if drift:
+                tally.count /= 1 + tally.count * drift * drift / self.variance
             square, limit = error * error / (1 / count + 1 / tally.count), SURPRISE_DEVIATIONS**2 * self.variance
             if square > limit and abs(error) > LEAST_SURPRISE:
                 tally.count, jump = 0.0, abs(error)
@@ -54,11 +54,14 @@ class Scatter:
 class Drifts(dict[str, float]):
     """How far each server's rewards may have moved since its last result."""
 
+    def widen(self, server: str, drift: float) -> None:
+        self[server] = max(self.get(server, 0.0), drift)
+
     def spread(self, jump: float, source: str, servers: Iterable[str]) -> None:
         """One server's jump may mean that the tasks have changed. Then what is known of the others is as wrong."""
         for server in servers:
             if server != source:
-                self[server] = max(self.get(server, 0.0), jump)
+                self.widen(server, jump)
 
 
 def finite(value: float) -> float:

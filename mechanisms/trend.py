@@ -8,8 +8,8 @@ from hushmatch.mechanisms.tally import finite
 from hushmatch.mechanisms.waves import Vector
 
 # The clues are 1, the manager's map less its mean, and nearness. These are their weights' priors.
-FIRST_WEIGHTS = (0.6, 0.5, 0.08)
-WEIGHT_VARIANCES = (0.3**2, 0.35**2, 0.04**2)
+FIRST_WEIGHTS = (0.6, 0.3, 0.08)
+WEIGHT_VARIANCES = (0.3**2, 0.25**2, 0.04**2)
 NEAR = 0.1  # A trip has a fixed part, which takes as long as this distance.
 USUAL_DISTANCE = 0.4
 
