@@ -9,7 +9,6 @@ from hushmatch.mechanisms.tally import Drifts, Estimate, Scatter, Tally
 # A server's reward is usually this close to what its score suggests, but may be as far as this.
 CLOSE_VARIANCE, WIDE_VARIANCE = 0.025**2, 0.1**2
 CONTRADICTION = 4.0  # In variances of a server's own mean.
-POW = 2
 UNTRIED_DOUBT = 0.2
 HOPE_DEVIATIONS = 0.5
 FEW_RESULTS = 4
@@ -20,7 +19,7 @@ class Averages:
 
     def __init__(self, state: Any = None) -> None:
         noise, tallies, drifts = state or ((), {}, {})
-        self._scatter, self._drifts = Scatter(*noise), Drifts(drifts)
+        self._scatter, self.drifts = Scatter(*noise), Drifts(drifts)
         self._tallies = {server: Tally(*numbers) for server, numbers in tallies.items()}
         self._scores: Mapping[str, float] = {}
         self._offset: float | None = None
@@ -33,10 +32,14 @@ class Averages:
             self._offset = self._learned_offset()
         prior, noise = self._scores[server] + self._offset, self._scatter.variance
         if (tally := self._tallies.get(server)) is None:
-            # One try is cheap, but it is worth making only as far as one result can show anything.
-            return prior, UNTRIED_DOUBT, UNTRIED_DOUBT * WIDE_VARIANCE / (WIDE_VARIANCE + noise) / max(1, len(self._tallies)) ** POW
+            # A try is worth less where one result shows little, and with every other server that has had one.
+            return (
+                prior,
+                UNTRIED_DOUBT,
+                UNTRIED_DOUBT * WIDE_VARIANCE / (WIDE_VARIANCE + noise) / max(1, len(self._tallies)) ** 2,
+            )
         noise /= tally.count
-        gap, drift = prior - tally.mean, self._drifts.get(server, 0.0)
+        gap, drift = prior - tally.mean, self.drifts.get(server, 0.0)
         # A score pools a whole fleet's results, so it is trusted until this device's own contradict it.
         unexplained = gap * gap - CONTRADICTION * noise
         trust = CLOSE_VARIANCE + unexplained if unexplained > 0 else CLOSE_VARIANCE
@@ -46,24 +49,24 @@ class Averages:
 
     def add(self, server: str, reward: float, count: int) -> None:
         tally = self._tallies.get(server) or self._tallies.setdefault(server, Tally())
-        if jump := self._scatter.add(tally, reward, count, self._drifts.pop(server, 0.0)):
-            self._drifts.spread(jump, server, self._tallies)
+        if jump := self._scatter.add(tally, reward, count, self.drifts.pop(server, 0.0)):
+            self.drifts.spread(jump, server, self._tallies)
         if tally.count <= FEW_RESULTS * count:
             self._offset = None
 
     def forget(self, server: str) -> None:
         self._tallies.pop(server, None)
-        self._drifts.pop(server, None)
+        self.drifts.pop(server, None)
 
     def state(self) -> object:
         tallies = {server: [tally.count, tally.mean] for server, tally in self._tallies.items()}
-        return [[self._scatter.variance, self._scatter.weight], tallies, dict(self._drifts)]
+        return [[self._scatter.variance, self._scatter.weight], tallies, dict(self.drifts)]
 
     def _learned_offset(self) -> float:
         total = weights = 0.0
         for server, score in self._scores.items():
             if tally := self._tallies.get(server):
-                drift = self._drifts.get(server, 0.0)
+                drift = self.drifts.get(server, 0.0)
                 weight = 1 / (CLOSE_VARIANCE + self._scatter.variance / tally.count + drift * drift)
                 total += weight * (tally.mean - score)
                 weights += weight

@@ -59,6 +59,10 @@ class PlaceChooser(Choosing):
     def _estimate(self, server: str, cell: int | None) -> Estimate:
         return self._averages.estimate(server) if cell is None else self._places.estimate(server, cell)
 
+    def _doubt(self, server: str, drift: float) -> None:
+        super()._doubt(server, drift)
+        self._places.drifts.widen(server, drift)
+
     def _forget(self, server: str) -> None:
         super()._forget(server)
         self._places.forget(server)

@@ -11,11 +11,13 @@ from hushmatch.mechanisms.tally import Estimate, finite
 STATE_VERSION = 1
 MARGIN = 0.01  # Rewards this close are as good as equal.
 LEAST_SLOPE = 0.01  # Even a device that cares only for price has deadlines.
+STEEPNESS = 2.0
 TIE_BREAK = 1e-5
 CONTACT_S = 0.25  # A wait shorter than this is not worth a first contact.
 LONGEST_QUEUE = 16
 NEWCOMER_TASKS = 16  # The reserve is ranked again after this many tasks.
-FAILURE_COST = 0.25
+FAILURE_COST = 0.25  # When only benched servers are left, each failure in a row counts this much against one.
+IDLE_DRIFT, REPAIR_DRIFT = 0.02, 0.1  # A server's reward may have moved this far while it was unused, or failing.
 
 Ranking = list[tuple[float, Standing]]
 
@@ -66,10 +68,13 @@ class Choosing:
         roster.tasks += 1
         if standing.benched_until:
             roster.put_on_trial(standing)
+            self._doubt(server, REPAIR_DRIFT)
         elif roster.reserve and (
             (standing not in roster.in_use and roster.bring_in(standing)) or not roster.tasks % NEWCOMER_TASKS
         ):
             self._changed()
+        if not roster.tasks % self._probe_tasks and self._is_stale(standing):
+            self._doubt(server, IDLE_DRIFT)
         standing.used_at = roster.tasks
         standing.load += 1
         return standing.load
@@ -102,6 +107,9 @@ class Choosing:
     def _estimate(self, server: str, cell: int | None) -> Estimate:
         return self._averages.estimate(server)
 
+    def _doubt(self, server: str, drift: float) -> None:
+        self._averages.drifts.widen(server, drift)
+
     def _forget(self, server: str) -> None:
         self._averages.forget(server)
 
@@ -113,6 +121,7 @@ class Choosing:
         standing = self._roster.standing(server)
         if standing.strikes:
             self._roster.succeeded(standing, count)
+            self._changed()
         self._time_s += (time_s - self._time_s) * (min(1.0, count / 8) if self._time_s else 1)
         self._ranking = None
 
@@ -142,7 +151,10 @@ class Choosing:
     def _stalest(self, barred: Container[str]) -> Standing | None:
         idle = [s for s in self._roster.offered if not (s.load or s.benched_until or s.server in barred)]
         stalest = min(idle, key=last_used, default=None)
-        return stalest if stalest and stalest.used_at + self._probe_tasks // 2 < self._roster.tasks else None
+        return stalest if stalest and self._is_stale(stalest) else None
+
+    def _is_stale(self, standing: Standing) -> bool:
+        return standing.used_at + self._probe_tasks // 2 < self._roster.tasks
 
     def _shortlist(self, cell: int | None, barred: Container[str]) -> list[Standing]:
         """The servers in use, and perhaps one from the reserve."""
@@ -170,16 +182,20 @@ class Choosing:
         return newcomer if all(highest > mean + hope + MARGIN for mean, _, hope in rivals) else None
 
     def _rank(self, standings: list[Standing], cell: int | None, barred: Container[str]) -> Ranking:
-        """Each server's value when it has no load."""
-        floor, bounds = -math.inf, []
-        for standing in standings:
-            if standing.server not in barred:
-                mean, doubt, hope = self._estimate(standing.server, cell)
-                bounds.append((mean + doubt, TIE_BREAK * (mean + hope), standing))
-                if mean - doubt > floor:
-                    floor = mean - doubt
+        """Each server's value when it has no load: 0 if it may be the best, and its true shortfall if far from it."""
+        estimates = [(self._estimate(s.server, cell), s) for s in standings if s.server not in barred]
+        floor = top = -math.inf
+        for (mean, doubt, _), _ in estimates:
+            if mean - doubt > floor:
+                floor, top = mean - doubt, mean
         floor -= 2 * MARGIN
-        return [((upper if upper < floor else floor) + hope, standing) for upper, hope, standing in bounds]
+        ranking = []
+        for (mean, doubt, hope), standing in estimates:
+            value = TIE_BREAK * (mean + hope)
+            if mean + doubt < floor:
+                value -= min(top - mean, STEEPNESS * (floor - mean - doubt))
+            ranking.append((value, standing))
+        return ranking
 
     def _best(self, ranking: Ranking) -> Standing | None:
         best, highest = None, -math.inf

@@ -15,13 +15,13 @@ from hushmatch.mechanisms.trend import FIRST_WEIGHTS, Clues, fit_weights
 from hushmatch.mechanisms.waves import Vector, dot, waves_of
 
 DEVIATIONS = 2.0
-FIRST_BOLDNESS, BOLDNESS_GROWTH = 0.5, 0.3
-FIRST_SPREAD = Spread(level=0.02**2, smooth=0.07**2)
+FIRST_BOLDNESS, BOLDNESS_GROWTH = 0.5, 0.3  # Hope is this many deviations, and more for each e-fold of results.
+FIRST_SPREAD = Spread(level=0.02**2, smooth=0.06**2)
 FIRST_SPREAD_WEIGHT = 2.0  # That guess is worth this many observations.
 PLACED_SHARE = 0.3  # A stated position leaves this share of the smooth part's variance.
-ALL = 100
-RESPREAD = 2.0
-REFIT_GROWTH = 1.3
+ELSEWHERE_WEIGHT = 0.01
+REFIT_GROWTH = 1.3  # The trend is fitted again whenever the results have grown by this factor.
+RESPREAD = 1.6
 MAX_SERVERS = 48
 MAX_VISITS = 1536
 STORED_VISIT = struct.Struct("<Hff")  # The cell, count and mean.
@@ -35,7 +35,7 @@ class Places:
         self._waves = waves_of(tuple(shape))
         stored: Any = state[1:] if state and list(state[0]) == self._shape else ((), FIRST_SPREAD, {}, {})
         noise, spread, visits, drifts = stored
-        self._scatter, self._spread, self._drifts = Scatter(*noise), Spread(*spread), Drifts(drifts)
+        self._scatter, self._spread, self.drifts = Scatter(*noise), Spread(*spread), Drifts(drifts)
         # The server that was used last comes last.
         self._visits: dict[str, dict[int, Visit]] = {
             server: {cell: Visit(count, mean) for cell, count, mean in STORED_VISIT.iter_unpack(packed)}
@@ -57,31 +57,36 @@ class Places:
         clues = {o.server: Clues.of(o.score, o.map, o.position, self._waves.centres) for o in options}
         if clues == self._clues:
             return
-        for server in [s for s in self._surfaces if s not in clues or clues[s].position != self._clues[s].position]:
-            del self._surfaces[server]
-        self._clues, self._refit_at = clues, 0.0
-        self._mean_score = sum(each.score for each in clues.values()) / max(1, len(clues))
+        for server, surface in list(self._surfaces.items()):
+            surface.trend_changed()
+            if server not in clues or clues[server].position != self._clues[server].position:
+                del self._surfaces[server]
+        # Scores alone change with every label, which is too often to fit the trend again.
+        if any(s not in self._clues or (c.map, c.position) != self._clues[s][1:] for s, c in clues.items()):
+            self._refit_at = 0.0
+        self._clues = clues
+        self._mean_score = sum(each.mean for each in clues.values()) / max(1, len(clues))
         self._trends = {server: partial(self._trend, each) for server, each in clues.items()}
 
     def estimate(self, server: str, cell: int) -> Estimate:
         if self._results >= self._refit_at:
             self._refit()
         # Where a device has often been, it is likely to be again, so what it learns there is worth more.
-        boldness = FIRST_BOLDNESS + BOLDNESS_GROWTH * math.log1p(self._stays[cell] + self._results / ALL)
+        boldness = FIRST_BOLDNESS + BOLDNESS_GROWTH * math.log1p(self._stays[cell] + ELSEWHERE_WEIGHT * self._results)
         if server not in self._visits:
             deviation = math.sqrt(sum(self._spread_of(server)))
             return self._trends[server](cell), max(UNTRIED_DOUBT, DEVIATIONS * deviation), boldness * deviation
         surface = self._surfaces.get(server) or self._build(server)
         mean, variance = surface.predict(cell, self._trends[server], self._scatter.variance)
-        deviation, drift = math.sqrt(variance), self._drifts.get(server, 0.0)
+        deviation, drift = math.sqrt(variance), self.drifts.get(server, 0.0)
         return mean, DEVIATIONS * deviation + drift, boldness * deviation + drift
 
     def add(self, server: str, cell: int, reward: float, count: int) -> None:
         visits = self._visits[server] = self._visits.pop(server, {})
         if is_new := cell not in visits:
             visits[cell] = Visit()
-        if jump := self._scatter.add(visits[cell], reward, count, self._drifts.pop(server, 0.0)):
-            self._drifts.spread(jump, server, self._visits)
+        if jump := self._scatter.add(visits[cell], reward, count, self.drifts.pop(server, 0.0)):
+            self.drifts.spread(jump, server, self._visits)
         self._results += count
         self._stays[cell] += count
         if surface := self._surfaces.get(server):
@@ -90,7 +95,7 @@ class Places:
             self._stay_small()
 
     def forget(self, server: str) -> None:
-        for table in (self._visits, self._surfaces, self._drifts):
+        for table in (self._visits, self._surfaces, self.drifts):
             table.pop(server, None)
 
     def state(self) -> object:
@@ -99,7 +104,7 @@ class Places:
             for server, cells in self._visits.items()
         }
         noise = [self._scatter.variance, self._scatter.weight]
-        return [self._shape, noise, list(self._spread), visits, dict(self._drifts)]
+        return [self._shape, noise, list(self._spread), visits, dict(self.drifts)]
 
     def _stay_small(self) -> None:
         if len(self._visits) > MAX_SERVERS:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hushmatch.mechanisms.tally import Tally
 from hushmatch.mechanisms.waves import Vector, Waves, dot
 
-LOCAL_SHARE = 0.15
+LOCAL_SHARE = 0.08
 LEAST_LOCAL_VARIANCE = 0.008**2
 MOVED_DEVIATIONS = 1.0
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 FIRST_VARIANCE = 0.07**2
 LEAST_VARIANCE = 0.005**2
+LARGEST_SCORE = 1e6
 NOISE_MEMORY = 100.0
-SURPRISE_DEVIATIONS = 4.0
+SURPRISE_DEVIATIONS = 4.5
 LEAST_SURPRISE = 0.03
+LEAN_WEIGHT = 0.25
+LEAN_VARIANCE = LEAN_WEIGHT / (2 - LEAN_WEIGHT)  # As a share of one error's.
 FINEST_VARIANCE = 0.005**2  # A mean that is known this well forgets old results, so that it follows slow change.
 SHORTEST_MEMORY, LONGEST_MEMORY = 8.0, 400.0
 
@@ -20,6 +23,7 @@ Estimate = tuple[float, float, float]
 class Tally:
     count: float = 0.0
     mean: float = 0.0
+    lean: float = 0.0  # This averages the latest errors, since several to one side are a surprise too.
 
 
 @dataclass(slots=True)
@@ -36,12 +40,16 @@ class Scatter:
         """
         error, jump = reward - tally.mean, 0.0
         if tally.count:
+            scaled, limit = error / math.sqrt(1 / count + 1 / tally.count), SURPRISE_DEVIATIONS**2 * self.variance
+            tally.lean += (scaled - tally.lean) * LEAN_WEIGHT
+            unlikely = scaled * scaled > limit or tally.lean**2 > LEAN_VARIANCE * limit
             if drift:
                 tally.count /= 1 + tally.count * drift * drift / self.variance
-            square, limit = error * error / (1 / count + 1 / tally.count), SURPRISE_DEVIATIONS**2 * self.variance
-            if square > limit and abs(error) > LEAST_SURPRISE:
-                tally.count, jump = 0.0, abs(error)
-                square = max(limit, square / 16)  # It may be change and not noise, so it counts for less.
+                tally.lean = 0.0
+            square = error * error / (1 / count + 1 / tally.count)
+            if unlikely and abs(error) > LEAST_SURPRISE + drift:
+                tally.count, tally.lean, jump = 0.0, 0.0, abs(error)
+                square = min(square, max(limit, square / 16))  # It may be change and not noise, so it counts for less.
             if self.weight < NOISE_MEMORY:
                 self.weight += 1
             self.variance = max(LEAST_VARIANCE, self.variance + (square - self.variance) / self.weight)
@@ -65,4 +73,11 @@ class Drifts(dict[str, float]):
 
 
 def finite(value: float) -> float:
-    return value if math.isfinite(value) else 0.0
+    """A user's policy may give any score."""
+    return (
+        value
+        if -LARGEST_SCORE < value < LARGEST_SCORE
+        else 0.0
+        if math.isnan(value)
+        else math.copysign(LARGEST_SCORE, value)
+    )

@@ -8,8 +8,8 @@ from hushmatch.mechanisms.tally import finite
 from hushmatch.mechanisms.waves import Vector
 
 # The clues are 1, the manager's map less its mean, and nearness. These are their weights' priors.
-FIRST_WEIGHTS = (0.6, 0.3, 0.08)
-WEIGHT_VARIANCES = (0.3**2, 0.25**2, 0.04**2)
+FIRST_WEIGHTS = (0.6, 0.2, 0.08)
+WEIGHT_VARIANCES = (0.3**2, 0.2**2, 0.04**2)
 NEAR = 0.1  # A trip has a fixed part, which takes as long as this distance.
 USUAL_DISTANCE = 0.4
 
@@ -17,7 +17,7 @@ USUAL_DISTANCE = 0.4
 class Clues(NamedTuple):
     """What a pass says of one server."""
 
-    score: float
+    score: float  # This counts only where there is no map.
     map: bytes
     position: Vector | None
 
@@ -25,9 +25,14 @@ class Clues(NamedTuple):
     def of(cls, score: float, map: bytes, position: Vector | None, centres: Sequence[Vector]) -> "Clues":
         """Leave out whatever does not fit the grid."""
         placed = position is not None and len(position) == len(centres[0]) and math.isfinite(math.hypot(*position))
-        return cls(
-            min(1.0, max(0.0, finite(score))), map if len(map) == len(centres) else b"", position if placed else None
-        )
+        position = position if placed else None
+        if len(map) == len(centres):
+            return cls(0.0, map, position)
+        return cls(min(1.0, max(0.0, finite(score))), b"", position)
+
+    @property
+    def mean(self) -> float:
+        return sum(self.map) / len(self.map) / 255 if self.map else self.score
 
     def at(self, cell: int, centre: Vector, mean_score: float) -> tuple[float, float, float]:
         """Nearness is logarithmic in distance, as reward is in time."""

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from operator import mul
 
-WAVES = 36
-NU = 1.5
-LENGTH = 0.5  # Rewards are alike within about this share of a feature's range.
+WAVES = 25
+LENGTH = 0.8  # Rewards are alike within about this share of a feature's range.
 
 Vector = Sequence[float]
 
@@ -25,8 +24,8 @@ class Waves:
     def __init__(self, shape: tuple[int, ...]) -> None:
         every = itertools.product(*(range(min(side, WAVES)) for side in shape))
         self._orders = sorted(every, key=lambda order: dot(order, order))[:WAVES]
-        # This is the spectrum of a Matérn 3/2 covariance.
-        powers = [(2 * NU + (math.pi * LENGTH) ** 2 * dot(o, o)) ** -(NU + len(shape) / 2) for o in self._orders[1:]]
+        # This is the spectrum of a Matérn covariance with ν = 1.
+        powers = [(2 + (math.pi * LENGTH) ** 2 * dot(o, o)) ** -(1 + len(shape) / 2) for o in self._orders[1:]]
         self._sizes = [1.0] + [
             math.sqrt(power / sum(powers) * 2 ** sum(map(bool, order)))
             for power, order in zip(powers, self._orders[1:], strict=True)
