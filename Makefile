@@ -29,7 +29,8 @@ faults: $(VENV)/.core-$(LISTING)
 	$(BIN)/hushmatch audit faults --seeds 10000
 
 bench: $(VENV)/.bench-$(LISTING) programs
-	$(BIN)/python benchmarks/run.py $(CASES)
+	@bash .ci/install nats-server
+	PATH="$$PATH:/usr/sbin" $(BIN)/python benchmarks/run.py $(CASES)
 
 arm: $(VENV)/.test-$(LISTING) programs
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash tests/system/on_arm.sh

@@ -7,14 +7,14 @@ import sys
 import time
 
 import psutil
-from harness import command_s, new_site, running
+from harness import ECHO, command_s, new_site, running
 
 from hushmatch.agents import Device, Manager
 from hushmatch.agents.site import Site
+from hushmatch.broker.embedded import free_port
 from hushmatch.lab.sizing import Bench, one_offload
 
 JOB = '\n[[jobs]]\nkind = "echo"\ntext = "hello"\nevery_s = 3600\n'
-ECHO = {"handlers": {"echo": "hushmatch.lab.sizing:echo"}}
 
 
 def _import_mb(statement: str) -> float:
@@ -26,15 +26,16 @@ def device() -> None:
     ours, mango = _import_mb("from hushmatch.agents import Device"), _import_mb("import mango")
     print(f"import: {ours:.0f} MB against {mango:.0f} MB: {ours / mango:.2f}x mango")
     with new_site("mqtts") as site:
-        idle, cold = site.enroll("device", ["idle", "cold"], {"context": [0.2, 0.7]})
+        idle, cold = site.enroll("device", ["idle", "cold"], {"context": [0.2, 0.7], "direct": True})
+        [supplier] = site.enroll("supplier", ["acme"], ECHO | {"edge": f"mqtts://127.0.0.1:{free_port()}"})
         idle.write_text(idle.read_text() + JOB)
-        with running(site.path("manager"), *site.enroll("supplier", ["acme"], ECHO)), running(idle) as started:
+        with running(site.path("manager"), supplier), running(idle) as started:
             time.sleep(5)
             process = psutil.Process(started.pid)
             process.cpu_percent()
             time.sleep(30)
             print(
-                f"`hushmatch run` over TLS: {process.memory_info().rss / 1e6:.1f} MB resident, "
+                f"`hushmatch run` over TLS, with an edge: {process.memory_info().rss / 1e6:.1f} MB resident, "
                 f"{process.cpu_percent():.2f}% CPU idle"
             )
             print(f"--help: {command_s('--help'):.2f} s; offload from cold: {command_s('offload', cold, 'echo'):.2f} s")

@@ -18,6 +18,7 @@ from hushmatch.lab.sizing import median_ms, throughput
 
 HUSHMATCH = [str(Path(sys.executable).with_name("hushmatch"))]
 TURNS, SECONDS = 5, 2.0
+ECHO = {"handlers": {"echo": "hushmatch.lab.sizing:echo"}}
 
 
 @contextlib.contextmanager
@@ -43,6 +44,17 @@ def new_site(scheme: str = "mqtt") -> Iterator[Site]:
             yield site
 
 
+@contextlib.contextmanager
+def relay(target_port: int, round_trip_ms: float) -> Iterator[int]:
+    """Yields a port on loopback that is this far from the target."""
+    port = free_port()
+    with process(
+        sys.executable, "-m", "hushmatch.lab.testbed.relay", f"127.0.0.1:{port}", target_port, round_trip_ms / 1000
+    ):
+        time.sleep(1.5)
+        yield port
+
+
 def counters(agent: Facade[Any]) -> Counter[str]:
     return runner_of(agent).started().services.out.counters
 
@@ -57,7 +69,7 @@ async def race_mango(ours: Callable[[], Awaitable[object]], mango: Callable[[], 
             times[side].append(await median_ms(call, SECONDS / 2))
     (rate, their_rate), (ms, their_ms) = map(statistics.median, rates), map(statistics.median, times)
     print(f"100 in flight: {rate:,.0f} a second against {their_rate:,.0f}: {rate / their_rate:.1f}x mango")
-    print(f"one at a time: {ms:.2f} ms against {their_ms:.2f} ms: {ms / their_ms:.1f}x mango's time")
+    print(f"one at a time: {ms:.2f} ms against {their_ms:.2f} ms: {ms / their_ms:.2f}x mango's time")
     return rate
 
 

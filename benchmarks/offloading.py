@@ -1,23 +1,25 @@
-"""Offloading: against mango, with a thousand devices, and with a large task."""
+"""Offloading: against its peers, with many suppliers or devices, and with a large task."""
 
 import asyncio
+import contextlib
 import math
 import os
 import socket
 import statistics
 import threading
 import time
+from collections import defaultdict
+from pathlib import Path
 
 import aiomqtt
 import psutil
-from harness import TURNS, counters, new_site, race_mango, running
+from harness import ECHO, SECONDS, TURNS, counters, new_site, race_mango, running
+from peer_transports import bare_grpc, bare_mqtt, bare_nats
 
 from hushmatch.agents import Device, Supplier
-from hushmatch.agents.config.file import load_config
-from hushmatch.agents.operations.inquiry import inquirer
 from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.agents.site import Site
-from hushmatch.lab.sizing import Bench, one_offload, throughput, together
+from hushmatch.lab.sizing import Bench, median_ms, one_offload, throughput, together
 from hushmatch.protocol.limits import CHUNK_BYTES
 from hushmatch.protocol.transfer import WINDOW_CHUNKS
 
@@ -25,53 +27,107 @@ LARGE_BYTES = 64 * 2**20
 
 
 def against_mango() -> None:
-    from peer_mango import mango_device
+    from peer_mango import mango_devices
 
     async def measure(site: Site) -> None:
-        async with Bench(site).offloading() as [device], mango_device(site.config.broker.addresses[0].port) as theirs:
+        bench = Bench(site)
+        async with bench.offloading() as [device], mango_devices(site.config.broker.addresses[0].port) as [theirs]:
             await race_mango(one_offload(device), theirs)
-            assert runner_of(device).started().services.ledger.totals.releases == counters(device)["offloads"]
+            print("with daily_budget = inf, so that each offload draws a fresh label and needs a round:")
+            async with Device(bench.enroll("device", 1, daily_budget=math.inf)[0]) as lavish:
+                await race_mango(one_offload(lavish), theirs)
+                assert runner_of(lavish).started().services.ledger.totals.releases == counters(lavish)["offloads"]
 
     with new_site() as site:
         asyncio.run(measure(site))
 
 
 def fleet() -> None:
-    """The devices, the suppliers and the manager have a process each, so that the manager's CPU time can be read."""
+    """On every side there are 100 callers, each with a connection and one request in flight, in one process."""
+    from peer_mango import mango_devices
 
-    async def measure(site: Site, manager: psutil.Process, count: int) -> tuple[float, float]:
-        bench = Bench(site)
-        devices = [Device(path) for path in bench.enroll("device", count, daily_budget=math.inf)]
+    async def measure(site: Site) -> None:
+        port, rates = site.config.broker.addresses[0].port, defaultdict(list)
+        async with Bench(site).offloading(100) as devices:
+            sides = {
+                "hushmatch": lambda: contextlib.nullcontext(list(map(one_offload, devices))),
+                "mango": lambda: mango_devices(port, 100),
+                "bare aiomqtt": lambda: bare_mqtt(port, port, 100),
+                "grpc.aio": lambda: bare_grpc(100),
+                "NATS": lambda: bare_nats(100),
+            }
+            for _ in range(TURNS):
+                for name, side in sides.items():
+                    async with side() as calls:
+                        await throughput(calls, 0.5)
+                        rates[name].append(await throughput(calls, SECONDS))
+        ours = statistics.median(rates.pop("hushmatch"))
+        print(f"100 devices: {ours:,.0f} a second")
+        for name, theirs in rates.items():
+            print(f"  {ours / statistics.median(theirs):.2f}x {name}, at {statistics.median(theirs):,.0f}")
 
-        async def reading() -> list[float]:
-            status = (await operator.ask(1))["manager"]
-            assert status and not status["counters"].get("back_offs")
-            traffic = status["counters"]["bytes_in"] + status["counters"]["bytes_out"]
-            return [sum(manager.cpu_times()[:2]), traffic, sum(counters(device)["offloads"] for device in devices)]
+    with new_site() as site:
+        asyncio.run(measure(site))
 
-        async with together(devices), inquirer(load_config(site.path("operator"))) as operator:
-            await throughput(list(map(one_offload, devices)), 3)
-            before = await reading()
-            rate = await throughput(list(map(one_offload, devices)), 15)  # Any offload that fails ends the run.
-            cpu_s, traffic, offloads = (b - a for a, b in zip(before, await reading(), strict=True))
-            dropped = sum(counters(device)["reconnections"] for device in devices)
-            memory = manager.memory_info().rss / 1e6
-        print(
-            f"{count:,} devices: {rate:,.0f} a second, {dropped} dropped; the manager spends "
-            f"{1e6 * cpu_s / offloads:.0f} µs "
-            f"and {traffic / offloads:,.0f} bytes on each, in {memory:.0f} MB"
-        )
-        return cpu_s / offloads, traffic / offloads
 
-    costs = []
-    for count in (100, 1000):
-        with (
-            new_site() as site,
-            running(site.path("manager")) as manager,
-            running(*Bench(site).enroll("supplier", 3, handlers={"echo": "hushmatch.lab.sizing:echo"})),
-        ):
-            costs.append(asyncio.run(measure(site, psutil.Process(manager.pid), count)))
-    print(f"1,000 against 100: {costs[1][0] / costs[0][0]:.2f}x the CPU, {costs[1][1] / costs[0][1]:.2f}x the bytes")
+def many_suppliers() -> None:
+    """Two zones take turns. Each has its manager and suppliers in a process, and the bytes are the device's own."""
+
+    async def measure(paths: list[Path]) -> None:
+        devices, times = [Device(path) for path in paths], ([], [])
+        async with together(devices):
+            for _ in range(TURNS):
+                for device, own in zip(devices, times, strict=True):
+                    own.append(await median_ms(one_offload(device), SECONDS / 2))
+        few, many = map(statistics.median, times)
+        print(f"100 suppliers: {many:.2f} ms against {few:.2f} ms with three: {many / few:.2f}x")
+        few, many = ((c["bytes_in"] + c["bytes_out"]) / c["offloads"] for c in map(counters, devices))
+        print(f"and {many:,.0f} bytes against {few:,.0f}, passes included: {many / few:.2f}x")
+
+    with new_site() as site, contextlib.ExitStack() as stack:
+        paths = []
+        for count in (3, 100):
+            site.add_zone(zone := f"with-{count}")
+            bench = Bench(site, zone)
+            stack.enter_context(running(site.path("manager", zone), *bench.enroll("supplier", count, **ECHO)))
+            paths += bench.enroll("device", 1)
+        time.sleep(8)
+        asyncio.run(measure(paths))
+
+
+def crowd(count: int = 10_000, minutes: int = 12) -> None:
+    """Real devices that each offload once a minute. They join over two minutes, and renew their passes ten later."""
+
+    async def live(path: Path, at_s: float) -> None:
+        await asyncio.sleep(at_s)
+        async with Device(path) as device:
+            for minute in range(minutes):
+                await asyncio.sleep(began + at_s + 60 * minute - time.monotonic())
+                await one_offload(device)()
+            await asyncio.sleep(began + 60 * minutes + at_s + 1 - time.monotonic())
+
+    async def watch(manager: psutil.Process) -> None:
+        shares = []
+        for minute in range(1, minutes + 1):
+            before = sum(manager.cpu_times()[:2])
+            await asyncio.sleep(began + 60 * minute - time.monotonic())
+            shares.append((sum(manager.cpu_times()[:2]) - before) / 60)
+            print(
+                f"minute {minute}: the manager used {shares[-1]:.3f} of a core, in {manager.memory_info().rss / 1e6:.0f} MB",
+                flush=True,
+            )
+        print(f"{count:,} devices, once they have joined: {statistics.fmean(shares[2:]):.3f} of a core")
+
+    async def measure(paths: list[Path], manager: psutil.Process) -> None:
+        await asyncio.gather(watch(manager), *(live(path, 120 * n / count) for n, path in enumerate(paths)))
+
+    with (
+        new_site() as site,
+        running(site.path("manager")) as manager,
+        running(*Bench(site).enroll("supplier", 3, **ECHO)),
+    ):
+        paths, began = Bench(site).enroll("device", count), time.monotonic()
+        asyncio.run(measure(paths, psutil.Process(manager.pid)))
 
 
 async def _bare_s(port: int, payload: bytes) -> float:

@@ -22,7 +22,7 @@ class Party(mango.Agent):
 class Manager(Party):
     def __init__(self) -> None:
         super().__init__()
-        self.offers: dict[int, list[tuple[float, str]]] = {}
+        self.offers: dict[str, list[tuple[float, str]]] = {}
 
     def handle_message(self, content: dict[str, Any], meta: object) -> None:
         id = content["id"]
@@ -31,7 +31,7 @@ class Manager(Party):
             return self.post("suppliers", **content)
         self.offers[id].append((content["score"], content["supplier"]))
         if len(self.offers[id]) == len(SUPPLIERS):
-            self.post("device", id=id, supplier=max(self.offers.pop(id))[1])
+            self.post(id.partition("/")[0], id=id, supplier=max(self.offers.pop(id))[1])
 
 
 class Supplier(Party):
@@ -41,16 +41,16 @@ class Supplier(Party):
 
     def handle_message(self, content: dict[str, Any], meta: object) -> None:
         if "task" in content:
-            self.post("device", id=content["id"], result=content["task"])
+            self.post(content["id"].partition("/")[0], id=content["id"], result=content["task"])
         else:
             self.post("manager", id=content["id"], supplier=self.inbox_name, score=random.random())
 
 
 class Caller(Party):
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.ids = itertools.count()
-        self.waiting: dict[int, asyncio.Future[Any]] = {}
+        self.ids = (f"{name}/{number}" for number in itertools.count())
+        self.waiting: dict[str, asyncio.Future[Any]] = {}
 
     def call(self, topic: str, **content: object) -> Awaitable[Any]:
         self.waiting[id := next(self.ids)] = asyncio.get_running_loop().create_future()
@@ -102,14 +102,15 @@ async def _running(port: int, agents: dict[str, Party]) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def mango_device(port: int) -> AsyncIterator[Callable[[], Awaitable[str]]]:
+async def mango_devices(port: int, count: int = 1) -> AsyncIterator[list[Callable[[], Awaitable[str]]]]:
     """An offload is a request, a broadcast, three offers, a choice, a task and its result."""
-    agents = {"device": (device := Device()), "manager": Manager(), **{name: Supplier(name) for name in SUPPLIERS}}
+    devices = {f"device{n}": Device(f"device{n}") for n in range(count)}
+    agents = {**devices, "manager": Manager(), **{name: Supplier(name) for name in SUPPLIERS}}
     async with _running(port, agents):
-        yield device.offload
+        yield [device.offload for device in devices.values()]
 
 
 @contextlib.asynccontextmanager
 async def mango_probe(port: int) -> AsyncIterator[Callable[[], Awaitable[int]]]:
-    async with _running(port, {"probe": (probe := Probe()), "monitor": Monitor()}):
+    async with _running(port, {"probe": (probe := Probe("probe")), "monitor": Monitor()}):
         yield probe.ask

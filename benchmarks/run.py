@@ -8,6 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import algorithms
 import asks
 import commands
+import distance
 import footprint
 import learning
 import offloading
@@ -19,6 +20,9 @@ CASES = {
     "mango": offloading.against_mango,
     "asks": asks.against_mango,
     "fleet": offloading.fleet,
+    "hub": distance.on_the_hub,
+    "edge": distance.on_an_edge,
+    "suppliers": offloading.many_suppliers,
     "large": offloading.large_task,
     "trading": trading.rounds,
     "matching": algorithms.against_matching,
@@ -26,6 +30,7 @@ CASES = {
     "footprint": footprint.device,
 }
 LONG_CASES = {
+    "crowd": offloading.crowd,
     "soak": footprint.soak,
     "commands": commands.every_command,
     "learning": learning.shares,

@@ -43,7 +43,9 @@ class MemoryBroker:
         for tap in self.taps:
             tap(topic, payload)
         if (links := self._routes.get(topic)) is None:
-            links = [link for link, filters in self.subscribers.items() if any(topic_matches_sub(f, topic) for f in filters)]
+            links = [
+                link for link, filters in self.subscribers.items() if any(topic_matches_sub(f, topic) for f in filters)
+            ]
             self._routes[topic] = links
         loop = asyncio.get_running_loop()
         for link in links:

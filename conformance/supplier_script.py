@@ -100,8 +100,10 @@ class SupplierScript(VoterScript):
             return lambda: self.propose(self.record("echo", cheat))
 
         stage = self.stage
-        mismatched = lambda: self.propose(self.record("echo"), self.record("echo").body)  # noqa: E731
-        await self.refuses("RND-2", [("whose body is not the one in its header", mismatched)])
+        other_body = (right := self.record("echo")).body.model_copy(update={"left_out": ["nobody"]})
+        await self.refuses(
+            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other_body))]
+        )
         await self.refuses(
             "RND-3", [("that alters its offer", cheating("offer")), ("that lowers the ceiling", cheating("ceiling"))]
         )

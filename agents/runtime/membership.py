@@ -34,7 +34,10 @@ class Membership:
         """The wiring of a member that also votes, on proposals that are broadcast or else sealed to it."""
         self.session.heartbeat = standing.heartbeat
         self.session.on_join += [standing.joined, voter.joined]
-        proposals: list[tuple[type[Message], MessageHandler]] = [(Call, standing.on_call), (Proposal, voter.on_proposal)]
+        proposals: list[tuple[type[Message], MessageHandler]] = [
+            (Call, standing.on_call),
+            (Proposal, voter.on_proposal),
+        ]
         if sealed:
             proposals = [(SealedProposal, voter.on_proposal)]
         return self.wiring + Wiring(handlers=[(Notice, standing.on_notice), *proposals, (Commit, voter.on_commit)])

@@ -88,6 +88,7 @@ class Attempts(Generic[W]):
         self, numbers_for: Callable[[Peer], Numbers], impatient: bool, connection: Connection, out: Output
     ) -> None:
         self.listener: Listener[W]
+        self.silence_at = -math.inf  # This is when a supplier last went silent on the hub.
         self._numbers_for, self._impatient, self._connection, self._out = numbers_for, impatient, connection, out
         self._lanes: dict[tuple[bytes, bool], Lane] = {}
         self._open: defaultdict[Lane, dict[int, Attempt[W]]] = defaultdict(dict)
@@ -269,6 +270,8 @@ class Attempts(Generic[W]):
     def _judge(self, attempt: Attempt[W], polls: int) -> None:
         """This many polls, the last of which is only just on its way, have had no answer."""
         if polls > POLLS_BEFORE_DOUBT and self._now - attempt.to.lane.heard_at > limits.RESEND_S:
+            if not (attempt.to.lane.silent or attempt.to.lane.direct):
+                self.silence_at = attempt.sent_at
             attempt.to.lane.silent = True
         if polls > limits.SILENT_POLLS and not attempt.ending and attempt.state in ("sent", "fetching"):
             self._fire(attempt, "too many silent polls", attempt)

@@ -109,7 +109,11 @@ async def offloads_that_meet_trouble(site):
     on_sending(supplier, Progress, lambda progress: next(answers, progress))
     with pytest.raises(OffloadError):
         await device.offload("large", b"", deadline_s=3)
-    around(driver(await site.manager()).parts.coordination.rounds.chain, "propose", lambda propose, r, b, _, v: propose(r, b, bytes(32), v))
+    around(
+        driver(await site.manager()).parts.coordination.rounds.chain,
+        "propose",
+        lambda propose, r, b, _, v: propose(r, b, bytes(32), v),
+    )
     with pytest.raises(OffloadError):
         await (await site.device()).offload("large", b"", deadline_s=1)
 

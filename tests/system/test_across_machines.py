@@ -5,6 +5,7 @@ import contextlib
 import os
 import secrets
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -88,6 +89,49 @@ def test_a_partition_heals_with_no_task_lost_or_run_twice(processes, network):
     results, runs = lines("results"), lines("runs")
     assert runs[: len(results)] == results and len(set(runs)) == len(runs)
     assert "lost its broker" in edge.log.read_text() and "failed" not in pi.log.read_text()
+    assert cli_json("audit", "rounds", site.folder)["ok"]
+
+
+ROUTES = """
+import asyncio, sys
+from hushmatch.agents import Device
+
+async def main():
+    async with Device(sys.argv[1]) as device:
+        for _ in range(int(sys.argv[2])):
+            result = await device.offload("echo", b"hello", (0.2, 0.7))
+            print(result.route, flush=True)
+            await asyncio.sleep(0.02)
+
+asyncio.run(main())
+"""
+
+
+def test_a_near_edge_carries_the_tasks_while_a_far_hub_comes_and_goes(processes, network):
+    ip, on = network
+    need("mosquitto")
+    cli("init", processes.folder / "site", "--broker", f"mqtts://{HUB}:8883")
+    site, python = Site(processes.folder / "site"), lambda host: on(host)[: -len(HUSHMATCH) + 1]
+    cli("enroll", site.folder, "supplier", "acme", "--edge", "mqtts://10.213.0.2:8884", "--handler", "echo=cat")
+    cli("enroll", site.folder, "device", "pi", "--direct")
+    for path in map(site.path, ("acme", "pi")):
+        path.write_text(path.read_text().replace(f"{HUB}:8883", f"{HUB}:9883"))
+    (program := processes.folder / "routes.py").write_text(ROUTES)
+    processes.start(*python("hub"), "-m", "hushmatch.lab.testbed.relay", f"{HUB}:9883", 8883, 0.1)
+    processes.start(*on("hub"), "broker", site.folder)
+    processes.start(*on("hub"), "run", site.path("manager"))
+    processes.start(*on("edge"), "run", site.path("acme"))
+
+    def routes(count):
+        lines = subprocess.check_output([*python("pi"), program, site.path("pi"), str(count)], text=True, timeout=120)
+        return Counter(lines.split())
+
+    assert routes(100)["direct"] >= 88
+    ip("hub", f"addr del {HUB}/24 dev br0")  # The hub goes silent, and the bridge still joins the other two.
+    assert routes(100) == {"direct": 100}
+    ip("hub", f"addr add {HUB}/24 dev br0")
+    ip("edge", "route add blackhole 10.213.0.3/32")
+    assert routes(10) == {"hub": 10}
     assert cli_json("audit", "rounds", site.folder)["ok"]
 
 

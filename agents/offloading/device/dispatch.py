@@ -52,12 +52,15 @@ class Dispatch:
         )
 
     def is_up(self, held: HeldPass, place: Place, direct: bool, now: float) -> bool:
-        """A supplier that may be gone from the hub is asked whether it is there, and gets no task until it answers."""
+        """A supplier that may be gone from the hub is asked whether it is there, and gets no task until it answers.
+
+        Once one has gone silent, so may any other that has not been heard since.
+        """
         lane, present = self._attempts.lane(place.supplier, direct), self._passes.present
         if self._codec.is_revoked(place.supplier) or held.granted.id in lane.refused:
             return False
         absent = present is not None and place.supplier.name not in present and lane.heard_at <= self._passes.viewed_at
-        if not direct and (lane.silent or absent):
+        if not direct and (lane.silent or absent or lane.heard_at < self._attempts.silence_at):
             self._attempts.ping(lane, now)
             return False
         return True

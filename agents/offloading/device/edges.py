@@ -18,6 +18,7 @@ from hushmatch.protocol.offloading.attempts import Attempts
 from hushmatch.protocol.offloading.lanes import Lane
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.topics import login_of
+from hushmatch.protocol.values import Secret
 
 MAX_OPEN = 8
 IDLE_S = 900.0
@@ -29,6 +30,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 0.25, 8.0
 RECENT_S = 60.0  # No task waits for an edge that failed this lately, and only briefly for one that failed before.
 PATIENCE_AFTER_FAILURE_S = 0.5
 TRIP_LIFE_S = 5.0
+QUIET_S = 2.0
 
 
 class Reach(Enum):
@@ -49,11 +51,13 @@ class EdgeLink:
         self.used_at = self.failed_at = self.retry_at = -math.inf
         self.retry_s = FIRST_RETRY_S
         self.problem = ""
+        self.cell: Secret[int] | None = None  # This is where the device was when it last used the edge.
         self._turns = turns
 
     @property
     def is_ready(self) -> bool:
-        return self.lane.heard_at >= self.up_at and not self.lane.silent
+        asked_at = self.up_at if self.trying_since == math.inf else max(self.up_at, self.trying_since)
+        return self.lane.heard_at >= asked_at and not self.lane.silent
 
     def on_link_up(self) -> None:
         self.up_at, self.lane.pinged_at = self._turns.loop.time(), -math.inf
@@ -82,8 +86,8 @@ class Edges:
         self._edges: dict[bytes, EdgeLink] = {}
         self._open: dict[EdgeLink, None] = {}
 
-    def reach(self, place: Place, now: float, timed: bool = False) -> Reach:
-        """Start connecting, if need be. With `timed`, an edge is ready only if its round trip was measured lately."""
+    def reach(self, place: Place, offload: Offload, now: float) -> Reach:
+        """Start connecting, if need be."""
         edge = self._edges.get(place.supplier.sign_key)
         if edge is None or edge.url != place.edge:
             if edge:
@@ -91,7 +95,8 @@ class Edges:
             edge = EdgeLink(place.edge, self._attempts.lane(place.supplier, True), self._turns, self._from_edge)
             self._edges[place.supplier.sign_key] = edge
         edge.used_at = now
-        if edge.is_ready and not (timed and now - edge.lane.timed_at > TRIP_LIFE_S):
+        if edge.is_ready and not self._must_ask(edge, offload, now):
+            edge.cell = offload.cell
             return Reach.READY
         if edge.trying_since == math.inf:
             if now < edge.retry_at or not (edge.task or self._connect(edge)):
@@ -111,7 +116,7 @@ class Edges:
         for edge in list(self._open):
             if edge.problem or now - edge.trying_since > GIVE_UP_S:
                 self._fail(edge, now)
-            elif edge.is_ready and edge.lane.heard_at > edge.trying_since:
+            elif edge.is_ready:
                 edge.trying_since, edge.failed_at, edge.retry_s = math.inf, -math.inf, FIRST_RETRY_S
 
     def step(self, now: float) -> None:
@@ -126,6 +131,15 @@ class Edges:
             idle = now - edge.used_at > IDLE_S and not self._attempts.in_use(edge.lane)
             if idle or self._codec.is_revoked(edge.lane.supplier):
                 self._close(edge)
+
+    def _must_ask(self, edge: EdgeLink, offload: Offload, now: float) -> bool:
+        """A link dies silently when its device moves on. Asking first costs a trip; a dead link, an attempt."""
+        if offload.learnable and now - edge.lane.timed_at > TRIP_LIFE_S:  # Its outcome needs the trip's length.
+            return True
+        if now - edge.lane.heard_at < QUIET_S:
+            return False
+        moved = edge.cell and offload.cell and edge.cell.reveal() != offload.cell.reveal()
+        return bool(moved or offload.attempts) or any(other.lane.silent for other in self._open)
 
     def _connect(self, edge: EdgeLink) -> bool:
         if len(self._open) >= MAX_OPEN:

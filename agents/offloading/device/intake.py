@@ -19,7 +19,8 @@ from hushmatch.protocol.sessions.member import Session
 
 TICK_S = 0.125
 WELCOME_S = 0.25  # A device that has just started waits this long, and a few round trips, for the latest revocations.
-ROUND_S = 2.0  # A task waits this long, and a few round trips, for the manager. It then uses the standing pass.
+# A task waits this long, and a few round trips, for a table and for a round. It then uses the standing pass.
+TABLE_S, ROUND_S = 0.5, 2.0
 
 
 class Group(NamedTuple):
@@ -102,7 +103,9 @@ class Intake:
                     self._passes.awaits_manager(now)
                 # When releases are spaced, only one task can have the next, so the others need not wait for it.
                 needs_manager = not self._passes.standing(kind)
-                if needs_manager or (joined and not (spaced and held_back) and not self._is_overdue(offload, now)):
+                if needs_manager or (
+                    joined and not (spaced and held_back) and not self._is_overdue(offload, TABLE_S, now)
+                ):
                     held_back.append(offload)
                     continue
             elif due and offload.cell is not None:
@@ -135,9 +138,10 @@ class Intake:
         self._router.add(group.offloads)
 
     def _may_go_without(self, offload: Offload, now: float) -> bool:
-        away = self._connection.problem or not self._session.joined or self._is_overdue(offload, now)
+        away = self._connection.problem or not self._session.joined or self._is_overdue(offload, ROUND_S, now)
         return bool(away and self._passes.standing(offload.kind))
 
-    def _is_overdue(self, offload: Offload, now: float) -> bool:
-        patience_s = min(ROUND_S + 6 * self._connection.round_trip_s, (offload.deadline_at - offload.began_at) / 2)
-        return now - offload.began_at >= patience_s
+    def _is_overdue(self, offload: Offload, patience_s: float, now: float) -> bool:
+        since = min(offload.began_at, self._passes.unanswered_since)
+        patience_s = min(patience_s + 6 * self._connection.round_trip_s, (offload.deadline_at - offload.began_at) / 2)
+        return now - since >= patience_s

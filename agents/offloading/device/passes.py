@@ -95,7 +95,7 @@ class PassKeeper:
         self._kinds: dict[str, Standing] = {}
         self._asked: dict[bytes, Asked] = {}
         self._manager = history.trusted
-        self._view, self._send_at, self._unanswered_since = 0, math.inf, math.inf
+        self._view, self._send_at, self.unanswered_since = 0, math.inf, math.inf
 
     @property
     def are_single(self) -> bool:
@@ -148,11 +148,11 @@ class PassKeeper:
         self._asked.pop(id, None)
 
     def awaits_manager(self, now: float) -> None:
-        self._unanswered_since = min(self._unanswered_since, now)
-        self._out.wake_at(self._unanswered_since + MANAGER_SILENT_S)
+        self.unanswered_since = min(self.unanswered_since, now)
+        self._out.wake_at(self.unanswered_since + MANAGER_SILENT_S)
 
     def heard_manager(self) -> None:
-        self._unanswered_since = math.inf
+        self.unanswered_since = math.inf
 
     # Events
 
@@ -204,11 +204,11 @@ class PassKeeper:
             self._labeller.note_edition(kind, edition, envelope.received_at)
 
     def tick(self, now: float) -> None:
-        if now - self._unanswered_since >= MANAGER_SILENT_S - 1e-6:
+        if now - self.unanswered_since >= MANAGER_SILENT_S - 1e-6:
             self.heard_manager()
             if not self._connection.problem:
                 self._session.rejoin(now)  # The manager may have come back under a new key.
-        self._out.wake_at(self._unanswered_since + MANAGER_SILENT_S)
+        self._out.wake_at(self.unanswered_since + MANAGER_SILENT_S)
         for kind, standing in self._kinds.items():
             if now - standing.used_at < ACTIVE_S:
                 self._renew(kind, standing, now)
@@ -236,7 +236,7 @@ class PassKeeper:
             renewing
             and bool(self._session.number)
             and not self._connection.problem
-            and now - self._unanswered_since < limits.RESEND_S
+            and now - self.unanswered_since < limits.RESEND_S
         )
 
     def _kind(self, kind: str) -> Standing:

@@ -135,9 +135,7 @@ class Router:
         for place in own.places.values():
             if place.name in barred or not dispatch.is_up(own, place, False, now):
                 continue
-            reach = (
-                self._reach(offload, place, now, timed=True) if place.edge and offload.learnable else Reach.OUT_OF_REACH
-            )
+            reach = self._reach(offload, place, now) if place.edge and offload.learnable else Reach.OUT_OF_REACH
             if reach is Reach.STARTING or reach is Reach.SLOW:
                 return Outcome.CONNECTING
             if reach is not Reach.READY and self._connection.problem:
@@ -202,7 +200,7 @@ class Router:
             barred.add(name)
         return outcome
 
-    def _reach(self, offload: Offload, place: Place, now: float, timed: bool = False) -> Reach:
+    def _reach(self, offload: Offload, place: Place, now: float) -> Reach:
         """A task spends no more than half of its time waiting for an edge to answer."""
-        reach = self._edges.reach(place, now, timed)
+        reach = self._edges.reach(place, offload, now)
         return reach if reach is Reach.READY or 2 * now < offload.began_at + offload.deadline_at else Reach.OUT_OF_REACH

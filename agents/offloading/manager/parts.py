@@ -46,7 +46,17 @@ class ManagerParts:
         queues, complaints = Queues(offers, services.codec, out), Complaints(offers, out)
         auction = Auction(host.number(48), config.deadline_s, out)
         self.learning = learning = Learning(new_learner, policy.bidding, offers, members, store, out)
-        self.market = Issuer(queues, offers, learning, auction if policy.bidding else None, complaints, members, terms, services.codec, out)
+        self.market = Issuer(
+            queues,
+            offers,
+            learning,
+            auction if policy.bidding else None,
+            complaints,
+            members,
+            terms,
+            services.codec,
+            out,
+        )
         offers.on_change.append(learning.lineup_changed)
         members.present_for = offers.present_for
         members.on_departure.append(offers.departed)

@@ -62,7 +62,9 @@ async def test_a_device_shows_itself_only_to_edges_that_its_config_allows(site, 
 async def test_a_manager_cannot_send_a_device_to_an_edge_of_its_own(site):
     def redirected(passes):
         forged = Edge(url="mqtt://127.0.0.1:666", positions={}).issue(Signer(bytes(32)))
-        return passes.model_copy(update={"suppliers": [c.model_copy(update={"edge": forged}) for c in passes.suppliers]})
+        return passes.model_copy(
+            update={"suppliers": [c.model_copy(update={"edge": forged}) for c in passes.suppliers]}
+        )
 
     await edge(site, "acme")
     on_sending(await site.manager(), Passes, redirected)
@@ -137,7 +139,7 @@ async def test_offloading_goes_on_without_the_hub_even_from_a_cold_start(site, s
     url = (await edge(site, "acme")).url
     device = await site.device("pi", direct=True, daily_budget=INF)
     await routes(device, 3)
-    cut_off(site, ["pi", "acme"]) if silent else site.broker.stop()
+    cut_off(site, ["pi", "acme", "stranger"]) if silent else site.broker.stop()
     assert (await routes(device, 1)) == {("acme", "direct"): 1}
     await timed_offloads(device, 10)
     times = await timed_offloads(device, 60)
@@ -150,6 +152,17 @@ async def test_offloading_goes_on_without_the_hub_even_from_a_cold_start(site, s
     assert now() - began < 1 + 2 * silent
     with pytest.raises(agents.BrokerUnreachable):
         await site.device("stranger", direct=True)
+
+
+@virtual
+async def test_a_device_that_has_moved_asks_before_it_trusts_a_link(site):
+    near, other = await edge(site, "near", price=0), await edge(site, "other", price=9)
+    device = await site.device(direct=True)
+    await routes(device, 20)
+    await asyncio.sleep(60)
+    near.fate, began = lambda *_: [], now()
+    result = await device.offload("echo", b"", (HERE[0] + 0.1, HERE[1]))
+    assert (result.supplier, result.attempts) == ("other", 1) and now() - began < 0.4 and other.running
 
 
 @virtual

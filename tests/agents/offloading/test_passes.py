@@ -71,6 +71,18 @@ async def test_offloading_goes_on_without_the_manager_even_from_a_cold_start(sit
 
 
 @virtual
+async def test_with_no_manager_dead_suppliers_cost_one_attempt_between_them(site):
+    for name in ("dead-1", "dead-2", "dead-3", "alive"):
+        await site.supplier({"echo": echo}, name, servers=[{"name": "main", "price": 9 * (name == "alive")}])
+    await asyncio.sleep(1)
+    await timed_offloads(device := await site.device(), 2)
+    for name in ("manager", "dead-1", "dead-2", "dead-3"):
+        await site.crash(name)
+    await asyncio.sleep(5)
+    assert sum(time > 0.1 for time in await timed_offloads(device, 60)) == 1
+
+
+@virtual
 async def test_a_supplier_ends_a_pass_after_a_day_by_its_own_clock(site):
     supplier, device = await site.supplier({"echo": echo}, "acme"), await site.device()
     await device.offload("echo", b"")
@@ -114,7 +126,7 @@ async def test_a_program_that_runs_for_one_task_still_learns_of_new_suppliers(si
 async def test_passes_follow_suppliers_as_they_come_and_go(site):
     await site.supplier({"echo": echo}, "first")
     device = await site.device()
-    await device.offload("echo", b"")
+    await device.offload("echo", b"", HERE)
     await site.supplier({"echo": echo}, "second")
     await asyncio.sleep(1)
     await site.stop("first")
@@ -202,7 +214,11 @@ async def test_under_epco_a_pass_is_good_for_one_task(site):
     await asyncio.gather(*(device.offload("echo", b"") for _ in range(5)))
     assert counters(await site.manager())["passes"] == 5
     used = []
-    on_sending(device, Tasks, lambda t: used.append(t) or t.model_copy(update={"under": used[0].under, "ticket": used[0].ticket}))
+    on_sending(
+        device,
+        Tasks,
+        lambda t: used.append(t) or t.model_copy(update={"under": used[0].under, "ticket": used[0].ticket}),
+    )
     await device.offload("echo", b"")
     with pytest.raises(agents.OffloadError):
         await device.offload("echo", b"", deadline_s=2)

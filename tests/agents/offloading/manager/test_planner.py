@@ -105,7 +105,11 @@ async def test_a_policy_that_starts_failing_leaves_its_last_plan_in_use(site, ca
     assert await suppliers_of(device, 4) == {"z-best"}
     FAULTS[step] = fault
     await site.supplier({"echo": echo}, "b-newcomer")
-    assert await suppliers_of(device, 8) == await suppliers_of(await site.device(psi=0.1, daily_budget=INF), 1) == {"z-best"}
+    assert (
+        await suppliers_of(device, 8)
+        == await suppliers_of(await site.device(psi=0.1, daily_budget=INF), 1)
+        == {"z-best"}
+    )
     assert "goes on serving from its last plan:\nTraceback" in caplog.text and counters(manager)["policy_errors"]
     assert not isinstance(fault, BaseException) or ("oops" in caplog.text and f"in {step}" in caplog.text)
 
