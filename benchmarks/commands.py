@@ -1,12 +1,14 @@
 """Every other command, at a usual size and at ten times that."""
 
 import asyncio
+import math
 import random
 import tempfile
 from pathlib import Path
 
 from harness import command_s, new_site, running
 
+from hushmatch.agents import Device
 from hushmatch.agents.site import Site
 from hushmatch.lab.sizing import Bench, one_offload
 from hushmatch.lab.spreadsheet import write_csv
@@ -33,7 +35,7 @@ def _market_log(path: Path, sellers: int) -> Path:
 
 
 async def _history(site: Site, rounds: int) -> Path:
-    async with (bench := Bench(site)).offloading() as [device]:
+    async with (bench := Bench(site)).offloading(0), Device(bench.enroll("device", 1, daily_budget=math.inf)[0]) as device:
         for _ in range(rounds):
             await one_offload(device)()
     return bench.paths[-1]

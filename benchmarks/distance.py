@@ -25,9 +25,8 @@ async def _race(case: str, ours: Callable[[], Awaitable[object]], plain: Callabl
     first_ms = 1000 * (time.perf_counter() - began)
     turns = [(await median_ms(ours, SECONDS), await median_ms(plain, SECONDS)) for _ in range(TURNS)]
     ms, plain_ms = map(statistics.median, zip(*turns, strict=True))
-    print(
-        f"{case}: {ms:.2f} ms against {plain_ms:.2f}: {ms / plain_ms:.2f}x plain MQTT; the first ever took {first_ms:.0f} ms"
-    )
+    print(f"{case}: {ms:.2f} ms against {plain_ms:.2f}: {ms / plain_ms:.2f}x plain MQTT")
+    print(f"  the first offload ever, with its table and its round, took {first_ms:.0f} ms")
 
 
 def on_the_hub() -> None:
