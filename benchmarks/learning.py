@@ -1,25 +1,21 @@
 """How much the default policies learn, on worlds from seeds that were not used for tuning."""
 
-import asyncio
 import itertools
-import logging
-import math
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import joblib
 import numpy as np
 
-from hushmatch.agents import Device, HandlerError
+from hushmatch.lab.simulation.fleet_run import Fleet
 from hushmatch.lab.simulation.measure import Measures, Trial, share
 from hushmatch.lab.simulation.sweep import sweep
-from hushmatch.lab.testbed import MemorySite
-from hushmatch.lab.testbed.virtual_time import run_virtual
+from hushmatch.lab.worlds.fleets import commuters, edge_world, roamers
 from hushmatch.lab.worlds.generate import market_world, offload_world
 from hushmatch.lab.worlds.load import load_world
-from hushmatch.lab.worlds.world import World
+from hushmatch.lab.worlds.tracks import read_tracks
+from hushmatch.lab.worlds.world import OffloadWorld, World
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/worlds"
 MARKETS = [(4, 53), (8, 40), (20, 30), (30, 30), (50, 50)]
@@ -91,52 +87,45 @@ def shares() -> None:
             print(f"{', '.join(names)}: {share(runs):.3f}, first tenth {share(runs, 0, rounds // 10):.3f}")
 
 
-def _fleet_gain(
-    seed: int, devices: int, moving: bool, daily_budget: float, days: int = 3
-) -> tuple[float, float, float]:
-    """Real agents in virtual time, with each device offloading hourly. The gain over the last day, and its
-    yardsticks.
-    """
-    world, rng = offload_world(seed, 4), random.Random(seed)
-    success = world.means[:, :, 1]
+def _fleets(case: str, fleets: Sequence[Fleet]) -> None:
+    """Both routes. The shares are pooled over worlds before dividing."""
+    pooled = {}
+    for direct in (True, False):
+        runs = [replace(fleet, direct=direct, seed=next(seeds)).play().summary() for fleet in fleets]
+        reward, random, fixed, perfect = (
+            sum(run[key] for run in runs) for key in ("reward", "random", "best_fixed_server", "perfect")
+        )
+        pooled[direct] = (reward - random) / (perfect - random)
+    behind = max(run["share_of_best_fixed_server"] - run["share_of_perfect"] for run in runs)
+    print(
+        f"{case}: direct {pooled[True]:.3f}, hub {pooled[False]:.3f}, best fixed server "
+        f"{(fixed - random) / (perfect - random):.3f}; the hub is at most {behind:.3f} behind it, and spends at most "
+        f"{max(run['epsilon_spent'] for run in runs):g}",
+        flush=True,
+    )
 
-    def handler(server: int) -> object:
-        async def run(task: bytes) -> bytes:
-            chance = success[task[0], server]
-            gaps.append((chance - success[task[0]].mean(), success[task[0]].max() - success[task[0]].mean(), task[0]))
-            if rng.random() > chance:
-                raise ValueError
-            return task
 
-        return run
+def tracks() -> None:
+    print("the share of what perfect knowledge would gain over random, at default settings, learning included")
 
-    async def offload(device: Device, place: int) -> None:
-        try:
-            await device.offload("work", bytes([place]), tuple((world.places[place] + 1 / 32).tolist()))
-        except HandlerError:
-            return
+    def worlds(count: int, **shape: Any) -> list[OffloadWorld]:
+        return [edge_world(next(seeds), **shape) for _ in range(count)]
 
-    async def main() -> None:
-        async with MemorySite(seed) as site:
-            for server in range(4):
-                await site.supplier({"work": handler(server)})
-            site.site.enroll("device", names := [f"pi-{n}" for n in range(devices)])
-            fleet = [await site.device(name, daily_budget=daily_budget, psi=0.0) for name in names]
-            places = [rng.randrange(256) for _ in fleet]
-            for _ in range(24 * days):
-                for start in range(0, devices, 25):
-                    await asyncio.gather(*map(offload, fleet[start : start + 25], places[start : start + 25]))
-                    await asyncio.sleep(0.1)
-                places = [rng.randrange(256) for _ in fleet] if moving else places
-                for machine in site.machines.values():
-                    machine.skip(3600)
-
-    gaps: list[tuple[float, float, int]] = []
-    logging.disable(logging.WARNING)
-    run_virtual(main())
-    got, best, places = np.array(gaps[-24 * devices :]).T
-    by_place = success[places.astype(int)]
-    return float(got.mean()), float(by_place.mean(axis=0).max() - by_place.mean()), float(best.mean())
+    placed = worlds(6, positions=True)
+    cases = {
+        "6 servers": [replace(world, positions={}) for world in placed],
+        "6 servers with positions": placed,
+        "3 servers, noise 0.02": worlds(2, servers=3, noise=0.02),
+        "20 servers": worlds(2, servers=20),
+        "10 servers, dead zones, noise 0.1": worlds(2, servers=10, noise=0.1, dead_zones=True),
+        "6 servers, rewards of 0 or 1": worlds(2, noise=None),
+    }
+    for (case, each), moving in itertools.product(cases.items(), (commuters, roamers)):
+        _fleets(f"{moving.__name__}, {case}", [Fleet(world, moving(next(seeds))) for world in each])
+    if SHARED.is_dir():
+        harbour = read_tracks(SHARED / "harbour.csv.gz")
+        _fleets("the harbour, 6 servers", [Fleet(world, harbour) for world in cases["6 servers"][:3]])
+        _fleets("the harbour, 6 servers with positions", [Fleet(world, harbour) for world in placed[:3]])
 
 
 def cost_of_privacy() -> None:
@@ -160,16 +149,5 @@ def cost_of_privacy() -> None:
         print(
             f"ε = {epsilon}: label {of_perfect(label):.2f}, outcome {of_perfect(outcome):.2f}, score "
             f"{share(scores):.2f} ({share(scores, 0, 1000):.2f} early)",
-            flush=True,
-        )
-    print("200 real devices that offload hourly, on their third day")
-    for moving, budget in ((False, 9.0), (True, 9.0), (True, math.inf), (True, 0.0)):
-        runs = joblib.Parallel(n_jobs=-1)(
-            joblib.delayed(_fleet_gain)(seed, 200, moving, budget) for seed in range(900, 906)
-        )
-        got, fixed, best = np.sum(runs, axis=0)
-        print(
-            f"{'moving' if moving else 'staying put'}, daily budget {budget:g}: {got / best:.2f}; the "
-            f"best fixed server {fixed / best:.2f}",
             flush=True,
         )

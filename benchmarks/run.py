@@ -34,6 +34,7 @@ LONG_CASES = {
     "soak": footprint.soak,
     "commands": commands.every_command,
     "learning": learning.shares,
+    "tracks": learning.tracks,
     "cost": learning.cost_of_privacy,
 }
 
