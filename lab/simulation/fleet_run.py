@@ -44,7 +44,7 @@ class Fleet:
         found, needed = self.tracks.features, self.world.places.shape[1]
         if len(found) != needed:
             raise WorldError(
-                f"{self.tracks.name}: {self.world.name} needs {needed} context column{'s' * (needed > 1)} besides "
+                f"{self.tracks.name}: {self.world.name} needs {needed} column{'s' * (needed > 1)} of numbers besides "
                 f"time and device, and the tracks have {len(found)} ({', '.join(found)})"
             )
         if self.policy_class.bidding:

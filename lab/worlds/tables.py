@@ -74,8 +74,9 @@ class Table:
                 )
         return np.array([values[cell] for cell in cells])
 
-    def starts_with_number(self, column: str) -> bool:
-        return math.isfinite(_number(self.rows[0][self.header.index(column)]))
+    def has_number(self, column: str, within_rows: int | None = None) -> bool:
+        index = self.header.index(column)
+        return any(math.isfinite(_number(row[index])) for row in islice(self.rows, within_rows))
 
     def error(self, row: int, problem: str) -> WorldError:
         return WorldError(f"{self.path}, line {self.lines[row]}: {problem}")

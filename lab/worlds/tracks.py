@@ -1,5 +1,6 @@
 """Where and when a fleet's devices make requests, as read from a user's CSV file."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.limits import MAX_FEATURES
 
 LATEST_S = 1e11  # As seconds since 1970 this is the year 5138, so a larger time is in some smaller unit.
+SPREADSHEET_DAYS = 36_526, 54_789  # These are the years 2000 to 2050.
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,18 @@ class Tracks:
 
     def describe(self) -> str:
         devices = f"{self.device_count:,} device{'s' * (self.device_count > 1)}"
-        return f"{self.name}: {devices}, {len(self.devices):,} requests in {self.times_s[-1] / 3600:,.1f} hours"
+        requests = f"{len(self.devices):,} requests in {self.times_s[-1] / 3600:,.1f} hours"
+        return f"{self.name}: {devices}, {requests}, with the context ({', '.join(self.features)})"
 
 
 def read_tracks(path: Path) -> Tracks:
     expected = f"time, device and 1 to {MAX_FEATURES} of context"
     table = read_table(path, read_text(path), lambda cells: {"time", "device"} <= cells, expected)
-    features = [name for name in table.header if name not in ("time", "device", "")]
+    features = [name for name in table.header if name not in ("time", "device", "") and table.has_number(name)]
     if not 1 <= len(features) <= MAX_FEATURES:
         found = f"{len(features)} ({', '.join(features)})" if features else "none"
         raise WorldError(
-            f"{path}: tracks need 1 to {MAX_FEATURES} context columns besides time and device, not {found}"
+            f"{path}: tracks need 1 to {MAX_FEATURES} columns of numbers besides time and device, not {found}"
         )
     contexts = scaled_to_fit(np.stack([table.numbers(name) for name in features], axis=1))
     return Tracks.in_order(path.name, features, _times_s(table), numbered(table.names("device"))[1], contexts)
@@ -54,7 +57,7 @@ def read_tracks(path: Path) -> Tracks:
 def _times_s(table: Table) -> Array:
     """The first row settles whether times are seconds or dates, and whether dates have a zone."""
     cells = table.texts("time")
-    if not table.starts_with_number("time"):
+    if not table.has_number("time", within_rows=1):
         moments = [_moment(table, row, cell) for row, cell in enumerate(cells)]
         for row, moment in enumerate(moments):
             if (moment.tzinfo is None) != (moments[0].tzinfo is None):
@@ -63,6 +66,13 @@ def _times_s(table: Table) -> Array:
     times_s = table.numbers("time")
     if abs(times_s[row := int(np.abs(times_s).argmax())]) > LATEST_S:
         raise table.error(row, f"time is {cells[row]}, which is too large to be in seconds; convert the column")
+    dotted = [row for row, cell in enumerate(cells) if "." in cell]
+    if dotted and table.separator == ";" and any("," in cell for cell in table.rows[dotted[0]]):
+        problem = f"time is {cells[dotted[0]]}, where the dot may mark thousands; write it without them"
+        raise table.error(dotted[0], problem)
+    low, high = SPREADSHEET_DAYS
+    if low < times_s.min() and times_s.max() < high and any(re.search(r"[.,]\d{7}", cell) for cell in cells):
+        raise table.error(0, f"time is {cells[0]}, which looks like a spreadsheet's count of days; use ISO 8601")
     return times_s
 
 

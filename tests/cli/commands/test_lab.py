@@ -157,3 +157,53 @@ async def test_an_own_policy_learns_live(site, monkeypatch):
     await site.seller({"noise": lambda task: b"1"}, "good")
     deliveries = await take((await site.buyer(policy="own_policies:Greedy")).buy("noise", score=float), 100)
     assert [delivery.seller for delivery in deliveries].count("good") > 70
+
+
+@pytest.fixture
+def tracks(tmp_path):
+    """These are latest first, and in degrees."""
+    rng = np.random.default_rng(1)
+    lines = [f"{600 * n},van-{n % 3},{rng.uniform(40, 41)},{rng.uniform(-75, -74)}" for n in range(600, 0, -1)]
+    (path := tmp_path / "tracks.csv").write_text("\n".join(["time,device,lat,lon", *lines]))
+    return path
+
+
+def test_a_fleets_shares_follow_from_its_trace_and_repeat_by_seed(fleet, tracks, tmp_path):
+    trace = tmp_path / "trace.csv"
+    command = ["simulate", fleet, "--tracks", tracks, "--psi", 0.2, "--epsilon", 1]
+    report = cli_json(*command, "--trace", trace)
+    header, *requests = rows(trace)
+    assert (header, [int(row[0]) for row in requests]) == (["round", "x1", "x2", "server"], list(range(1, 601)))
+    places = np.array([row[1:3] for row in requests], float)
+    degrees = np.array([row[2:] for row in rows(tracks)[:0:-1]], float)
+    assert places == pytest.approx((degrees - degrees.min(axis=0)) / np.ptp(degrees, axis=0))
+    rewards = offload_world(1, 3, side=8).rewards(0.2)[np.minimum(8 * places, 7).astype(int) @ [8, 1]]
+    got = rewards[np.arange(600), [int(row[3][1:]) for row in requests]].mean()
+    gain = rewards.max(axis=1).mean() - rewards.mean()
+    assert report["share_of_perfect"] == pytest.approx((got - rewards.mean()) / gain)
+    assert report["share_of_best_fixed_server"] == pytest.approx((rewards.mean(axis=0).max() - rewards.mean()) / gain)
+    assert (report["route"], report["epsilon_spent"]) == ("direct", 10)
+    assert cli_json(*command) == report != cli_json(*command, "--seed", 1) | {"seed": 0}
+    hub = cli_json(*command, "--route", "hub", "--daily-budget", 0)
+    assert (hub["route"], hub["epsilon_spent"]) == ("hub", 0)
+
+
+def test_tracks_can_follow_a_log_with_as_many_features(tracks, tmp_path):
+    (log := tmp_path / "log.csv").write_text("x1,server,price\n0.1,a,1\n0.9,a,0\n0.1,b,0\n0.9,b,1\n")
+    assert "needs 1 column of numbers" in cli("simulate", log, "--tracks", tracks, ok=False).err
+    tracks.write_text("\n".join(",".join(row[:3]) for row in rows(tracks)))
+    assert cli_json("simulate", log, "--tracks", tracks)["share_of_perfect"] > 0.8
+
+
+def test_options_that_do_not_apply_to_tracks_are_refused(fleet, market, tracks):
+    for arguments, message in (
+        ([fleet, "--route", "hub"], "only with --tracks"),
+        ([fleet, "--daily-budget", 0], "only with --tracks"),
+        ([fleet, "--tracks", tracks, "--rounds", 5], "does not apply"),
+        ([fleet, "--tracks", tracks, "--epsilon", "1,2"], "one offloading world"),
+        ([fleet, "--tracks", tracks, "--policy", "epco"], "no standing pass"),
+        ([fleet, "--tracks", tracks, "--daily-budget", "nan"], "must be a number"),
+        ([fleet, "--tracks", tracks, "--trace", tracks], "must exist"),
+        ([market, "--tracks", tracks], "one offloading world"),
+    ):
+        assert message in cli("simulate", *arguments, ok=False).err
