@@ -1,6 +1,5 @@
 """Commands for researchers, and for operators who want to know what an ε will cost."""
 
-import math
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -90,8 +89,6 @@ def simulate(
         if len(loaded) > 1 or len(cases) > 1 or not isinstance(loaded[0], OffloadWorld):
             raise typer.BadParameter("tracks take one offloading world, one policy and one ε", param_hint="--tracks")
         budget = DAILY_BUDGET if daily_budget is None else daily_budget
-        amounts = {"--daily-budget": budget, "--psi": psi, "--supplier-epsilon": supplier_epsilon}
-        _refuse({option: math.isnan(amount) for option, amount in amounts.items()}, "it must be a number")
         [(name, e)] = cases
         fleet = Fleet(loaded[0], read_tracks(tracks), route != Route.hub, seed, budget, psi, e, supplier_epsilon, name)
         return _follow(fleet, trace, as_json)

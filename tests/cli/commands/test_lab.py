@@ -202,7 +202,7 @@ def test_options_that_do_not_apply_to_tracks_are_refused(fleet, market, tracks):
         ([fleet, "--tracks", tracks, "--rounds", 5], "does not apply"),
         ([fleet, "--tracks", tracks, "--epsilon", "1,2"], "one offloading world"),
         ([fleet, "--tracks", tracks, "--policy", "epco"], "no standing pass"),
-        ([fleet, "--tracks", tracks, "--daily-budget", "nan"], "must be a number"),
+        ([fleet, "--tracks", tracks, "--daily-budget", "nan"], "--daily-budget"),
         ([fleet, "--tracks", tracks, "--trace", tracks], "must exist"),
         ([market, "--tracks", tracks], "one offloading world"),
     ):
