@@ -16,7 +16,7 @@ Array = NDArray[np.float64]
 
 ROW_TOTAL = 2**30
 MAX_RATIO = 1e5  # A sharper table earns nothing more, and would need longer integers.
-WORTH_SPLITTING = 0.15  # Unless a label's halves differ this much, their smaller blocks cost more than they tell.
+WORTH_SPLITTING = 0.07  # Unless a label's halves differ this much, their smaller blocks cost more than they tell.
 RARE = 0.02  # A label this much rarer than the commonest gives blocks too small to learn from.
 
 

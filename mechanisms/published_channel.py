@@ -1,4 +1,4 @@
-"""The `default` offloading policy: Gaussian beliefs over reward surfaces, and Thompson sampling from them."""
+"""The `default` offloading policy: beliefs over reward surfaces, and Thompson sampling from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,21 +9,45 @@ from numpy.typing import NDArray
 
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.density import Density
-from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadPolicy, OffloadSetting
+from hushmatch.mechanisms.offload_policy import (
+    MIN_EPOCH_REQUESTS,
+    Arrivals,
+    Evidence,
+    Forecast,
+    OffloadPolicy,
+    OffloadSetting,
+)
 from hushmatch.mechanisms.spectrum import Cosines
 
-MAX_BLOCKS = 96  # This many are kept for each server.
+Singles = NDArray[np.float32]
+
+MAX_BLOCKS = 44  # When a server has more than this many, the most alike are merged.
+MERGES = 8  # This many pairs are merged at a time, since finding them costs no more than finding one.
 MEMORY_REQUESTS = 300_000  # A block's weight falls by e over this many requests.
 SURPRISE = 8.0  # At this much evidence, in nats, a server is taken to have changed.
+USUAL_MISFIT = 5.0  # A block is no surprise until its two squared errors, in deviations, add up to this.
 RESTART_REQUESTS = 3000  # After a common change, exploring resumes as if only this many requests had been seen.
-MISFIT = 3e-5  # Errors in the grid and the density give a block this variance, however large it is.
-FIRST_GUESS_WEIGHT = 3  # The first guess at each band's variance is worth this many observations.
+MISFIT = 6e-5  # Errors in the grid and the density give a block this variance, however large it is.
+LEAST_VARIANCE = 0.06  # An outcome varies at least this much, in case its mean is less extreme than is believed.
+FIRST_GUESS_WEIGHT = 1  # The first guess at each band's variance is worth this many observations.
 SHARED_SHARE = 0.2  # What all servers have in common has this share of one server's prior variance.
+CONTEXT_FREE_GAP = 0.06  # A server's context-free rewards may lie this far from its mean over contexts.
 
-DRAWS = 2
-OPTIMISM = 0.5  # This many deviations are added to each server's level, so that one hardly used is still retried.
+OVERHANG = 0.02  # The logistic curve passes 0 and 1 by this much, so that finite logits reach them.
+MAX_MOVE = 1.5  # The curve's tangent is trusted for this many logits.
+MAX_PASSES = 4
+
+OPTIMISM = 0.7  # This many deviations are added to each server's level, so that one hardly used is still retried.
 WANDER_FREQUENCY = 4.5  # Draws leave finer detail alone, since blocks could never resolve it.
-CONTEXT_FREE_GAP = 0.05  # A server's context-free rewards may lie this far from its mean over contexts.
+BOLDNESS = 0.3  # At an age of 1, a draw strays this many of the belief's deviations.
+BOLDNESS_FALL = 0.55  # It falls as this power of the age.
+CURIOSITY = 4.0  # At an age of 1, this scales the part of a draw that is aimed at close contests.
+MAX_REACH = 1.7  # That part strays at most this many deviations.
+CLOSE = 1.4  # A contest between servers is close within about this many deviations.
+AGE_REQUESTS = 20_000  # This many requests make an age of 1.
+MAX_AGE = 4.0  # Exploring falls no further, since surfaces drift.
+MAX_CANDIDATES = 16  # A table is designed from this many drawn surfaces, to bound its time.
+MAX_EPOCH_REQUESTS = 5000
 
 # The columns of `History.facts`.
 COUNT, PRICE, RELIABILITY, NOISE, WHEN, DOUBT, CONTEXT_FREE = range(7)
@@ -31,39 +55,119 @@ COUNT, PRICE, RELIABILITY, NOISE, WHEN, DOUBT, CONTEXT_FREE = range(7)
 
 @dataclass
 class History:
-    """One server's recent blocks, oldest first."""
+    """One server's blocks, oldest first."""
 
-    likelihoods: NDArray[np.float32]
+    likelihoods: Singles
     facts: Array
     unjudged: int = 0  # This many of the last blocks have yet to be compared with the belief before them.
     surprise: float = 0.0
+    logits: Singles | None = None  # The last belief's means and variances, each by reward and cell.
+
+    def ageing(self, requests: int) -> Array:
+        """How many times each block's variance has grown."""
+        return np.exp(np.clip((requests - self.facts[:, WHEN]) / MEMORY_REQUESTS, 0, 20))
+
+    def merge(self, density: Array, requests: int) -> None:
+        """Replace the pairs of blocks that differ least, for their noise, by their weighted means.
+
+        Dropping the oldest instead would lose the early blocks, which explored most, and nearly all of a run of
+        small ones.
+        """
+        facts, ageing = self.facts.copy(), self.ageing(requests)
+        facts[:, COUNT] /= ageing
+        facts[:, NOISE] = facts[:, NOISE] * ageing + facts[:, DOUBT]
+        facts[:, WHEN], facts[:, DOUBT] = requests, 0
+        noise = 0.2 / facts[:, COUNT] + facts[:, NOISE]
+        shapes = self.likelihoods / np.maximum(self.likelihoods @ density, 1e-30)[:, None]
+        overlap = shapes * density @ shapes.T
+        loss = (overlap.diagonal()[:, None] + overlap.diagonal() - 2 * overlap) / (noise[:, None] + noise)
+        unjudged = np.arange(len(facts)) >= len(facts) - self.unjudged
+        kind = facts[:, CONTEXT_FREE] + 2 * unjudged
+        loss[(kind[:, None] != kind) | np.tri(len(facts), dtype=bool)] = np.inf
+
+        kept = np.ones(len(facts), bool)
+        for _ in range(MERGES):
+            older, newer = divmod(int(loss.argmin()), len(facts))
+            pair = [older, newer]
+            weights = noise[pair[::-1]] / noise[pair].sum()
+            count, variance = 1 / (weights**2 @ (1 / facts[pair, COUNT])), weights**2 @ facts[pair, NOISE]
+            shapes[newer] = weights @ shapes[pair]
+            facts[newer, PRICE : RELIABILITY + 1] = weights @ facts[pair, PRICE : RELIABILITY + 1]
+            facts[newer, COUNT], facts[newer, NOISE] = count, variance
+            kept[older], loss[pair], loss[:, pair] = False, np.inf, np.inf
+        self.likelihoods, self.facts = shapes[kept].astype(np.float32), facts[kept]
+        self.unjudged = int(unjudged[kept].sum())
 
 
 @dataclass
 class Prior:
-    """What servers have in common under one ψ, learned from all of them."""
+    """What servers have in common, learned from all of them. Both are in logits, by reward and wave."""
 
-    mean: Array  # This is by wave.
+    mean: Array
     variances: Array
 
 
 @dataclass
 class Fit:
-    """One server's blocks as noisy linear observations of its surface's waves."""
+    """One server's blocks as noisy linear observations of its logits' waves. All are by reward first."""
 
     design: Array
     residuals: Array
     noise: Array
     inverse: Array
+    gain: Array  # This is the inverse times the design.
+    pull: Array  # The belief's mean lies this many of the prior's variances from the prior's.
+    logits: Singles
 
 
-def _mirrored(draws: Array) -> Array:
-    """Each draw and its opposite, so that the mean over all draws is the belief's own."""
-    return np.concatenate([draws, -draws], axis=-2)
+def _squashed(means: Singles, variances: Singles) -> tuple[Singles, Singles]:
+    """The expected reward, and its expected slope, where the logit is Gaussian. This is MacKay's approximation."""
+    flattening = 1 / np.sqrt(1 + np.pi / 8 * variances)
+    curve = np.tanh(0.5 * flattening * means)
+    slopes = (0.25 + OVERHANG / 2) * flattening * (1 - curve * curve)
+    return np.asarray(0.5 + (0.5 + OVERHANG) * curve, np.float32), np.asarray(slopes, np.float32)
+
+
+def _stakes(means: Array, deviations: Array) -> Array:
+    """By server and cell, the density of the belief that the server ties there with its best rival."""
+    if len(means) < 2:
+        return np.zeros_like(means)
+    second, first = np.sort(means, axis=0)[-2:]
+    gaps, deviations = means - np.where(means < first, first, second), np.maximum(deviations, 1e-6)
+    stakes: Array = np.exp(-0.5 * (gaps / deviations / CLOSE) ** 2) / deviations
+    return stakes
+
+
+class MirroredForecast(Forecast):
+    """Both of a server's draws compete for labels, so one server may get a label for each.
+
+    A doubtful patch then has a label to itself. Added to the rest of its server's cells, it would barely move a block.
+    """
+
+    def table(self, epsilon: float) -> NDArray[np.int64]:
+        candidates = self.rewards.reshape(-1, len(self.density))
+        if len(candidates) > MAX_CANDIDATES:
+            promise = np.exp(20 * (candidates - candidates.max(axis=0))) @ self.density
+            # At a small ε, a surface that is good everywhere and best nowhere may earn most.
+            promise[np.argsort(candidates @ self.density)[-MAX_CANDIDATES // 4 :]] = np.inf
+            candidates = candidates[np.argsort(-promise)[: max(MAX_CANDIDATES, _winners(candidates, epsilon))]]
+        return Forecast(candidates[None], self.density, self.patterns).table(epsilon)
+
+    def scores(self, likelihoods: Array) -> Array:
+        """Fresh labels use the first draw, so each server's higher one comes first: it is the one that won a label."""
+        return np.sort(super().scores(likelihoods), axis=0)[::-1]
+
+
+def _winners(candidates: Array, epsilon: float) -> int:
+    """How many surfaces are best somewhere, up to the number of labels that ε can keep apart."""
+    return int(min(np.count_nonzero(np.bincount(candidates.argmax(axis=0))), np.exp(min(epsilon, 10)) / 3))
 
 
 class PublishedChannel(OffloadPolicy):
-    """Each block observes one server's surface, averaged with the weights P(cell | label).
+    """Each block observes one server's two surfaces, price and reliability, averaged with the weights P(cell | label).
+
+    A surface is the logistic of a Gaussian sum of waves. That keeps it within [0, 1], so an average near either bound
+    says much about every cell in it, and it gives plateaus with steep edges, which waves alone would blur.
 
     The belief is worked out afresh from the kept blocks in every epoch. So old blocks gain from each better estimate
     of where devices are and of how smooth surfaces are, and forgetting is only a matter of doubting them.
@@ -72,16 +176,17 @@ class PublishedChannel(OffloadPolicy):
     def __init__(self, setting: OffloadSetting) -> None:
         super().__init__(setting)
         self._cosines = Cosines(setting.shape)
-        self._basis = self._cosines.basis.astype(np.float32)
-        self._first_variances = self._cosines.variances(level=0.12, variation=0.17, corner=1.35, power=2.4)
+        self._first_variances = self._cosines.variances(level=0.95, variation=1.6, corner=1.35, power=2.4)
+        self._basis = self._cosines.evened(self._first_variances).astype(np.float32)
+        self._waves = np.ascontiguousarray(self._basis.T)
         self._density = Density(self._cosines)
         self._histories: dict[str, History] = {}
-        self._priors: dict[float, Prior] = {}
+        self._prior = Prior(np.zeros((2, len(self._waves))), np.tile(self._first_variances, (2, 1)))
         self._requests = 0
         self._changed_at = 0
 
     def epoch_requests(self, requests: int) -> int:
-        return super().epoch_requests(requests - self._changed_at)
+        return min(MAX_EPOCH_REQUESTS, max(MIN_EPOCH_REQUESTS, (requests - self._changed_at) // 10))
 
     def learn(self, evidence: Sequence[Evidence], arrivals: Sequence[Arrivals], requests: int) -> None:
         self._requests = requests
@@ -101,56 +206,90 @@ class PublishedChannel(OffloadPolicy):
                 0,
                 block.likelihood is None,
             ]
-            history.likelihoods = np.concatenate(
-                [history.likelihoods[1 - MAX_BLOCKS :], [likelihood]], dtype=np.float32
-            )
-            history.facts = np.concatenate([history.facts[1 - MAX_BLOCKS :], np.array([facts])])
-            history.unjudged = min(history.unjudged + 1, len(history.facts))
+            history.likelihoods = np.concatenate([history.likelihoods, [likelihood]], dtype=np.float32)
+            history.facts = np.concatenate([history.facts, np.array([facts])])
+            history.unjudged += 1
+            while len(history.facts) > MAX_BLOCKS:
+                history.merge(self._density.cells, requests)
 
     def forecast(self, servers: Sequence[str], psi: float) -> Forecast:
-        if psi not in self._priors:
-            self._priors[psi] = Prior(0.5 * (self._cosines.band == 0), self._first_variances.copy())
-        prior = self._priors[psi]
-        known = [server for server in servers if server in self._histories]
-        fits = {server: self._fit(self._histories[server], prior, psi) for server in known}
-        for server in self._changed(fits):
-            fits[server] = self._fit(self._histories[server], prior, psi)
+        prior, density, rng = self._prior, self._density.cells, self.setting.rng
+        unknown = np.stack([prior.mean @ self._waves, prior.variances @ self._waves**2]).astype(np.float32)
+        fits = self._fits(servers, unknown)
+        logits = np.array([fits[s].logits if s in fits else unknown for s in servers]).reshape(-1, *unknown.shape)
+        means, slopes = _squashed(logits[:, 0], logits[:, 1])
+        mix = np.array([psi, 1 - psi])
+        slopes *= mix[:, None]
 
-        rng = self.setting.rng
-        # Exploring pays most when it is early, so draws start wider than the belief and end narrower.
-        boldness = max(0.3, 0.6 * ((self._requests - self._changed_at + 1000) / 20_000) ** -0.3)
         wander = np.sqrt(prior.variances) / (1 + (self._cosines.frequency / WANDER_FREQUENCY) ** 2)
-        waves = _mirrored(rng.standard_normal((len(servers), DRAWS // 2, len(wander)))) * wander * boldness
+        waves = rng.standard_normal((len(servers), 2, 1, len(self._waves))) * wander[:, None]
+        # Two weighted sums of each server's cells matter: its level, and a random sum of those where it may win.
+        stakes = _stakes(mix @ means, np.sqrt((slopes**2 * logits[:, 1]).sum(axis=1))) * density
+        contested = np.sqrt(stakes) * rng.standard_normal(stakes.shape)
+        by_cell = np.stack([np.broadcast_to(density, stakes.shape), contested], axis=1, dtype=np.float32)
+        sums = slopes[:, :, None] * by_cell[:, None] @ self._basis
+        variances = prior.variances[:, None]
+        covariances = sums * variances  # These are by server, reward, sum and wave.
         for index, server in enumerate(servers):
             if fit := fits.get(server):
                 # Matheron's rule: correct a draw from the prior by what it fails to explain.
-                errors = _mirrored(rng.standard_normal((DRAWS // 2, len(fit.noise)))) * np.sqrt(fit.noise) * boldness
-                unexplained = fit.residuals - waves[index] @ fit.design.T - errors
-                waves[index] += unexplained @ fit.inverse @ fit.design * prior.variances
-                spread = prior.variances[0] - prior.variances[0] ** 2 * (
-                    fit.design[:, 0] @ fit.inverse @ fit.design[:, 0]
-                )
-                waves[index, :, 0] += OPTIMISM * max(spread, 0) ** 0.5
-        rewards = ((waves + prior.mean).astype(np.float32) @ self._basis.T).astype(np.float64).swapaxes(0, 1)
-        self._relearn(prior, list(fits.values()))
-        patterns = rng.standard_normal((4, len(wander))) * wander @ self._cosines.basis.T
-        return Forecast(rewards, self._density.cells, patterns - (patterns @ self._density.cells)[:, None])
+                errors = rng.standard_normal(fit.noise.shape) * np.sqrt(fit.noise)
+                waves[index] -= (waves[index] @ fit.design.mT + errors[:, None]) @ fit.gain * variances
+                covariances[index] -= covariances[index] @ fit.design.mT @ fit.gain * variances
+        level_doubt, contest_doubt = np.sqrt(np.maximum((sums * covariances).sum(axis=(1, 3)), 1e-24)).T
 
-    def _fit(self, history: History, prior: Prior, psi: float) -> Fit:
-        facts = history.facts
+        # Exploring pays most when it is early, so draws start wider than the belief and end narrower.
+        age = min(MAX_AGE, (max(0, self._requests - self._changed_at) + 1000) / AGE_REQUESTS)
+        # Moving along the covariance with the contested cells makes labels whose blocks settle those contests.
+        # Outcomes are noisier, and so settle less, the more that ψ leans on one reward.
+        reach = np.minimum(CURIOSITY * age**-0.35 / np.sqrt(2 * mix @ mix), MAX_REACH / contest_doubt)
+        strays = BOLDNESS * age**-BOLDNESS_FALL * waves[:, :, 0] + reach[:, None, None] * covariances[:, :, 1]
+        swings = (slopes * (strays.astype(np.float32) @ self._waves)).sum(axis=1)
+        centres = mix @ means + OPTIMISM * level_doubt[:, None]
+        self._relearn(list(fits.values()))
+        patterns = rng.standard_normal((4, len(self._waves))) * (mix @ wander) @ self._waves
+        patterns -= (patterns @ density)[:, None]
+        return MirroredForecast(np.stack([centres + swings, centres - swings]), density, patterns)
+
+    def _fits(self, servers: Sequence[str], unknown: Singles) -> dict[str, Fit]:
+        """Fit each known server along the tangent at its last belief, and again if that moves the belief far."""
+        fits = {server: self._fit(self._histories[server], unknown) for server in servers if server in self._histories}
+        for server in self._changed(fits):
+            fits[server] = self._fit(self._histories[server], unknown)
+        for server in fits:
+            history = self._histories[server]
+            for passes in range(1, MAX_PASSES + 1):
+                before, logits = (unknown if history.logits is None else history.logits)[0], fits[server].logits
+                move = logits[0] - before
+                history.logits = np.stack([before + move.clip(-MAX_MOVE, MAX_MOVE), logits[1]])
+                if passes == MAX_PASSES or (move**2 @ self._density.cells).max() < (MAX_MOVE / 2) ** 2:
+                    break
+                fits[server] = self._fit(history, unknown)
+        return fits
+
+    def _fit(self, history: History, unknown: Singles) -> Fit:
+        facts, variances = history.facts, self._prior.variances[:, None]
+        around = unknown if history.logits is None else history.logits
+        means, slopes = _squashed(around[0], around[1])
         weights = history.likelihoods * self._density.cells.astype(np.float32)
-        design = (weights @ self._basis).astype(np.float64)
-        design /= np.maximum(design[:, :1], 1e-30)
-        counts, means, mix = facts[:, COUNT], facts[:, PRICE : RELIABILITY + 1], np.array([psi, 1 - psi])
-        typical = counts @ means / counts.sum()
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+        design = (weights * slopes[:, None] @ self._basis).astype(np.float64)
+        expected = means @ weights.T
+        residuals = facts[:, PRICE : RELIABILITY + 1].T - expected - slopes * (unknown[0] - around[0]) @ weights.T
         # Outcomes are treated as 0 or 1, which vary most.
-        sampling = mix**2 @ np.maximum(typical * (1 - typical), 0.09)
-        noise = sampling / counts + mix @ mix * facts[:, NOISE] + MISFIT
-        noise = noise * np.exp(np.minimum((self._requests - facts[:, WHEN]) / MEMORY_REQUESTS, 20)) + facts[:, DOUBT]
-        covariance = design * prior.variances @ design.T + np.diag(noise)
-        covariance += CONTEXT_FREE_GAP**2 * facts[:, CONTEXT_FREE, None] * facts[:, CONTEXT_FREE]
-        residuals = means @ mix - design @ prior.mean
-        return Fit(design, residuals, noise, np.linalg.inv(covariance))
+        noise = np.maximum(expected * (1 - expected), LEAST_VARIANCE) / facts[:, COUNT] + facts[:, NOISE] + MISFIT
+        noise = noise * history.ageing(self._requests) + facts[:, DOUBT]
+        scaled = design * variances
+        covariance = scaled @ design.mT + CONTEXT_FREE_GAP**2 * facts[:, CONTEXT_FREE, None] * facts[:, CONTEXT_FREE]
+        covariance.reshape(2, -1)[:, :: len(facts) + 1] += noise
+        inverse = np.asarray(np.linalg.inv(covariance), np.float64)
+        gain = inverse @ design
+        pull = (residuals[:, None] @ gain)[:, 0]
+        logits = unknown.copy()
+        logits[0] += (pull * variances[:, 0]).astype(np.float32) @ self._waves
+        explained = (scaled.mT @ gain * variances).astype(np.float32) @ self._waves
+        logits[1] = np.maximum(logits[1] - np.einsum("rwc,wc->rc", explained, self._waves), 0)
+        return Fit(design, residuals, noise, inverse, gain, pull, logits)
 
     def _changed(self, fits: dict[str, Fit]) -> list[str]:
         """Find the servers whose latest blocks contradict their earlier ones, and forget the earlier ones."""
@@ -158,9 +297,12 @@ class PublishedChannel(OffloadPolicy):
         for server, fit in fits.items():
             history = self._histories[server]
             if new := history.unjudged:
-                pull = fit.inverse[-new:] @ fit.residuals
-                misfit = float(pull @ np.linalg.solve(fit.inverse[-new:, -new:], pull))
-                history.surprise = max(0.0, history.surprise + (misfit - 3 * new) / 2)
+                spread = np.linalg.inv(fit.inverse[:, -new:, -new:])
+                errors = spread @ (fit.inverse[:, -new:] @ fit.residuals[..., None])
+                # Laplace noise has long tails, which a Gaussian of the same variance would take for changes.
+                spread += 2 * np.diag(history.facts[-new:, NOISE])
+                misfit = float(np.vdot(errors, np.linalg.solve(spread, errors)))
+                history.surprise = max(0.0, history.surprise + (misfit - USUAL_MISFIT * new) / 2)
                 judged[server], history.unjudged = new, 0
         changed = [server for server in judged if self._histories[server].surprise > SURPRISE]
         shaken = [server for server in judged if self._histories[server].surprise > SURPRISE / 3]
@@ -172,21 +314,21 @@ class PublishedChannel(OffloadPolicy):
             keep = slice(-new - 1, None)
             history.likelihoods, history.facts, history.surprise = history.likelihoods[keep], history.facts[keep], 0.0
             history.facts[: len(history.facts) - new, DOUBT] = 0.1
+            history.logits = None
         return changed
 
-    def _relearn(self, prior: Prior, fits: Sequence[Fit]) -> None:
+    def _relearn(self, fits: Sequence[Fit]) -> None:
         """One step of MacKay's update for each band's variance, and one of EM for the mean that servers share."""
         if not fits:
             return
-        pulls = np.array([fit.residuals @ fit.inverse @ fit.design for fit in fits])
-        information = sum(((fit.inverse @ fit.design) * fit.design).sum(axis=0) for fit in fits)
+        prior, pulls = self._prior, np.array([fit.pull for fit in fits])
+        information = sum(np.einsum("rbw,rbw->rw", fit.gain, fit.design) for fit in fits)
         used = self._cosines.by_band(prior.variances * information)
-        found = self._cosines.by_band((prior.variances**2 * pulls**2).sum(axis=0) / self._first_variances)
+        found = self._cosines.by_band(prior.variances**2 * (pulls**2).sum(axis=0) / self._first_variances)
         target = self._first_variances * (found + FIRST_GUESS_WEIGHT) / (used + FIRST_GUESS_WEIGHT)
         prior.variances = np.sqrt(prior.variances * target)
-        level = self._cosines.band == 0
-        shared = np.where(level, 0.1, SHARED_SHARE * prior.variances + 1e-12)
-        pull = pulls.sum(axis=0) - (prior.mean - 0.5 * level) / shared
+        shared = np.where(self._cosines.band == 0, 2.5, SHARED_SHARE * prior.variances + 1e-12)
+        pull = pulls.sum(axis=0) - prior.mean / shared
         prior.mean += 0.4 * pull / (len(fits) / prior.variances + 1 / shared)
 
     def state(self) -> object:
@@ -194,15 +336,16 @@ class PublishedChannel(OffloadPolicy):
         return {
             "requests": [self._requests, self._changed_at],
             "density": [density.coefficients.tolist(), density.likelihoods.tobytes(), density.counts.tolist()],
-            "priors": [[psi, prior.mean.tolist(), prior.variances.tolist()] for psi, prior in self._priors.items()],
+            "prior": [self._prior.mean.tolist(), self._prior.variances.tolist()],
             "servers": [
                 [server, history.likelihoods.tobytes(), history.facts.tolist(), history.unjudged, history.surprise]
                 for server, history in self._histories.items()
             ],
+            "logits": {server: h.logits.tobytes() for server, h in self._histories.items() if h.logits is not None},
         }
 
     def restore(self, state: Any) -> None:
-        def rows(data: bytes) -> NDArray[np.float32]:
+        def rows(data: bytes) -> Singles:
             return np.frombuffer(data, np.float32).reshape(-1, len(self._basis))
 
         self._requests, self._changed_at = state["requests"]
@@ -210,8 +353,25 @@ class PublishedChannel(OffloadPolicy):
         self._density.coefficients, self._density.likelihoods = np.array(coefficients), rows(likelihoods)
         self._density.counts = np.array(counts).reshape(-1, 2)
         self._density.refresh()
-        self._priors = {psi: Prior(np.array(mean), np.array(variances)) for psi, mean, variances in state["priors"]}
+        if "prior" in state:
+            self._prior = Prior(*map(np.array, state["prior"]))
+        elif state["priors"]:
+            self._prior = self._in_logits(state["priors"])
         self._histories = {
             server: History(rows(data), np.array(facts), unjudged, surprise)
             for server, data, facts, unjudged, surprise in state["servers"]
         }
+        for server, data in state.get("logits", {}).items():
+            self._histories[server].logits = rows(data).reshape(2, 2, -1)
+
+    def _in_logits(self, priors: Any) -> Prior:
+        """Convert the older form of stored prior: one for each ψ, over the mixed reward itself."""
+        psis, means, variances = map(np.array, zip(*priors, strict=True))
+        # Each ψ speaks for a reward as far as it weighs it.
+        weights = np.stack([psis, 1 - psis]) + 1e-6
+        weights /= weights.sum(axis=1, keepdims=True)
+        waves = len(self._waves)
+        first = self._cosines.variances(level=0.12, variation=0.17, corner=1.35, power=2.4)
+        typical_slope = 0.17
+        mean = (weights @ means[:, :waves] - 0.5 * (self._cosines.band == 0)) / typical_slope
+        return Prior(mean, self._first_variances * (weights @ variances[:, :waves]) / np.maximum(first, 1e-30))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hushmatch.mechanisms.channel_design import Array
 
-MAX_WAVES = 96  # Blocks average over too many cells to show anything finer.
+MAX_WAVES = 56  # Blocks average over too many cells to show anything finer.
 BAND_EDGES = [0.5, 1.6, 2.6, 4.1, 6.5]
 
 
@@ -22,6 +22,7 @@ class Cosines:
         self.basis: Array = basis[:, kept]
         self.frequency: Array = frequency[kept]
         self.band = np.digitize(self.frequency, BAND_EDGES)
+        self._same_band: Array = (self.band[:, None] == self.band).astype(np.float64)
 
     def variances(self, level: float, variation: float, corner: float, power: float) -> Array:
         """A prior whose variance falls as a power of the frequency beyond `corner`. The two sizes are deviations."""
@@ -31,8 +32,13 @@ class Cosines:
         return falling
 
     def by_band(self, values: Array) -> Array:
-        """For each wave, the sum of `values` over its band."""
-        return np.asarray(np.bincount(self.band, values)[self.band], np.float64)
+        """For each wave, the sum of `values` over its band. Waves are the last axis."""
+        return values @ self._same_band
+
+    def evened(self, variances: Array) -> Array:
+        """The basis, scaled so that this prior doubts all cells alike. Plain cosines all peak at the grid's edges."""
+        spread = np.maximum(self.basis[:, 1:] ** 2 @ variances[1:], 1e-12)
+        return np.column_stack([self.basis[:, 0], self.basis[:, 1:] * np.sqrt(spread.mean() / spread)[:, None]])
 
 
 def _waves(side: int) -> Array:

@@ -12,8 +12,9 @@ from hushmatch.lab.worlds.generate import market_world, offload_world
 from hushmatch.lab.worlds.load import load_world
 from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
-from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, OffloadSetting
-from hushmatch.mechanisms.published_channel import PublishedChannel
+from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadSetting, likelihoods_of
+from hushmatch.mechanisms.published_channel import MAX_BLOCKS, PublishedChannel
+from hushmatch.mechanisms.spectrum import Cosines
 from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
 
 
@@ -63,6 +64,86 @@ def test_the_managers_learned_state_survives_being_stored():
     first.learn(evidence, [Arrivals(np.stack([west, 1 - west], axis=1), np.array([400.0, 100.0]))], 550)
     second.restore(msgpack.unpackb(msgpack.packb(first.state())))
     assert np.array_equal(first.forecast(["a", "b"], 0.5).rewards, second.forecast(["a", "b"], 0.5).rewards)
+
+
+def channel(shape=(4, 4)):
+    return PublishedChannel(OffloadSetting(shape, np.random.default_rng(1)))
+
+
+def stored(policy):
+    return msgpack.unpackb(msgpack.packb(policy.state()))
+
+
+def test_a_belief_in_use_survives_being_stored():
+    first, second, west = channel(), channel(), np.repeat([0.8, 0.2], 8)
+    for epoch in range(1, 60):
+        first.learn([Evidence("a", west if epoch % 2 else None, 50, 0.9, 0.3, 3e-3)], [], 50 * epoch)
+        first.forecast(["a", "b"], 0.5)
+    second.restore(stored(first))
+    assert second.state() == first.state()
+    assert np.allclose(*(policy.forecast(["a", "b"], 0.2).rewards.mean(axis=0) for policy in (first, second)))
+
+
+def test_state_with_a_prior_for_each_psi_still_restores():
+    west = np.repeat([0.8, 0.2], 128)
+    likelihoods = np.array([west, 1 - west] * 48, np.float32)
+    facts = [[500, mean, mean, 3e-5, 48_000, 0, 0] for mean in (0.7, 0.3)] * 48
+    first = Cosines([16, 16]).variances(level=0.12, variation=0.17, corner=1.35, power=2.4)
+    variances = np.pad(2 * first, (0, 96 - len(first)), "edge").tolist()
+    state = {
+        "requests": [48_000, 100],
+        "density": [[0.01] * 48, likelihoods[:2].tobytes(), [[250.0, 500.0]] * 2],
+        "priors": [[psi, [level] + [0.0] * 95, variances] for psi, level in ((0.0, 0.25), (1.0, 0.75))],
+        "servers": [["a", likelihoods.tobytes(), facts, 2, 0.5]],
+    }
+    policy = channel([16, 16])
+    policy.restore(state)
+    again = stored(policy)
+    assert all(again[part] == state[part] for part in ("requests", "density", "servers"))
+    assert np.allclose(again["prior"][1], 2 * np.array(channel([16, 16]).state()["prior"][1]))
+    assert policy.forecast(["new"], 0.0).rewards.mean() < 0.45 < 0.7 < policy.forecast(["new"], 1.0).rewards.mean()
+    for evidence in ([], [Evidence("a", west, 500, 0.7, 0.7, 3e-5)]):
+        policy.learn(evidence, [], 48_500)
+        scores = policy.forecast(["a"], 0.5).scores(likelihoods[:2].T).mean(axis=0)
+        assert scores[0] == pytest.approx([0.7, 0.3], abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [[1], [32], [16, 16], [4, 4, 4, 4]])
+def test_draws_are_mirrored_around_one_mean_for_all_unknown_servers(shape):
+    policy = channel(shape)
+    policy.learn([Evidence("a", None, 300, 0.9, 0.8, 1e-4)], [], 300)
+    forecast = policy.forecast(["a", "b", "c"], 0.5)
+    means = forecast.rewards.mean(axis=0)
+    assert np.allclose(means[1], means[2]) and not np.allclose(forecast.rewards[0, 1], forecast.rewards[0, 2])
+    likelihoods = likelihoods_of(forecast.table(2))
+    assert np.allclose(
+        forecast.scores(likelihoods).mean(axis=0), Forecast(means[None], forecast.density).scores(likelihoods)[0]
+    )
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_thousands_of_tiny_blocks_add_up(labelled):
+    policy, rng, truth = channel(), np.random.default_rng(0), {"a": 0.7, "b": 0.55}
+    for epoch in range(1, 151):
+        evidence = []
+        for server, mean in list(truth.items()) * 20:
+            count = int(rng.integers(1, 6))
+            means = (rng.binomial(count, mean, 2) + rng.laplace(0, 2, 2)) / count
+            likelihood = rng.choice([0.2, 0.8], 16) if labelled else None
+            evidence.append(Evidence(server, likelihood, count, *means, 8 / count**2))
+        policy.learn(evidence, [], 120 * epoch)
+        forecast = policy.forecast(list(truth), 0.5)
+    assert forecast.rewards.mean(axis=(0, 2)) == pytest.approx(list(truth.values()), abs=0.05)
+    assert all(len(facts) <= MAX_BLOCKS for _, _, facts, *_ in policy.state()["servers"])
+
+
+def test_rewards_at_the_bounds_are_learned_and_unlearned():
+    policy = channel()
+    for epoch in range(1, 41):
+        price = float(epoch <= 30)
+        policy.learn([Evidence("a", None, 2000, price, 1 - price, 2e-6)], [], 2000 * epoch)
+        believed = policy.forecast(["a"], 1.0).rewards.mean()
+        assert epoch % 10 or believed == pytest.approx(price, abs=0.1)
 
 
 @pytest.mark.parametrize(
