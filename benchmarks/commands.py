@@ -35,7 +35,10 @@ def _market_log(path: Path, sellers: int) -> Path:
 
 
 async def _history(site: Site, rounds: int) -> Path:
-    async with (bench := Bench(site)).offloading(0), Device(bench.enroll("device", 1, daily_budget=math.inf)[0]) as device:
+    async with (
+        (bench := Bench(site)).offloading(0),
+        Device(bench.enroll("device", 1, daily_budget=math.inf)[0]) as device,
+    ):
         for _ in range(rounds):
             await one_offload(device)()
     return bench.paths[-1]

@@ -95,41 +95,6 @@ def many_suppliers() -> None:
         asyncio.run(measure(paths))
 
 
-def crowd(count: int = 10_000, minutes: int = 12) -> None:
-    """Real devices that each offload once a minute. They join over two minutes, and renew their passes ten later."""
-
-    async def live(path: Path, at_s: float) -> None:
-        await asyncio.sleep(at_s)
-        async with Device(path) as device:
-            for minute in range(minutes):
-                await asyncio.sleep(began + at_s + 60 * minute - time.monotonic())
-                await one_offload(device)()
-            await asyncio.sleep(began + 60 * minutes + at_s + 1 - time.monotonic())
-
-    async def watch(manager: psutil.Process) -> None:
-        shares = []
-        for minute in range(1, minutes + 1):
-            before = sum(manager.cpu_times()[:2])
-            await asyncio.sleep(began + 60 * minute - time.monotonic())
-            shares.append((sum(manager.cpu_times()[:2]) - before) / 60)
-            print(
-                f"minute {minute}: the manager used {shares[-1]:.3f} of a core, in {manager.memory_info().rss / 1e6:.0f} MB",
-                flush=True,
-            )
-        print(f"{count:,} devices, once they have joined: {statistics.fmean(shares[2:]):.3f} of a core")
-
-    async def measure(paths: list[Path], manager: psutil.Process) -> None:
-        await asyncio.gather(watch(manager), *(live(path, 120 * n / count) for n, path in enumerate(paths)))
-
-    with (
-        new_site() as site,
-        running(site.path("manager")) as manager,
-        running(*Bench(site).enroll("supplier", 3, **ECHO)),
-    ):
-        paths, began = Bench(site).enroll("device", count), time.monotonic()
-        asyncio.run(measure(paths, psutil.Process(manager.pid)))
-
-
 async def _bare_s(port: int, payload: bytes) -> float:
     """Bare aiomqtt moving the same chunks with the same window, into one buffer."""
     options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]

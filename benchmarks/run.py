@@ -8,6 +8,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import algorithms
 import asks
 import commands
+import crowd
 import distance
 import footprint
 import learning
@@ -30,7 +31,7 @@ CASES = {
     "footprint": footprint.device,
 }
 LONG_CASES = {
-    "crowd": offloading.crowd,
+    "crowd": crowd.manager_load,
     "soak": footprint.soak,
     "commands": commands.every_command,
     "learning": learning.shares,

@@ -8,6 +8,7 @@ import random
 import secrets
 import socket
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,8 @@ class _Client(aiomqtt.Client):
         # With no callback for it, paho writes at once rather than on the loop's next turn.
         self._client.on_socket_register_write = None
         self._client.on_publish = None
+        # paho's own dispatch leaves a reference cycle for each message, which the collector must then find.
+        self._client._handle_on_message = partial(self._on_message, self._client, None)  # type: ignore[method-assign]
         self._client.disable_logger()
         await asyncio.shield(self._disconnected)
 
