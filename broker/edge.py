@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hushmatch.broker.link import Link
-from hushmatch.broker.settings import Address, Settings
+from hushmatch.broker.settings import Address, BrokerSettings, Settings
 from hushmatch.protocol.topics import Topics
 
 
@@ -17,6 +17,14 @@ class EdgeTls(Settings):
     ca: str = Field(repr=False)
     certificate: str = Field(repr=False)
     key: str = Field(repr=False)
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        try:
+            BrokerSettings(urls=["mqtts://edge"], **vars(self)).tls_context()
+        except (OSError, ValueError) as error:
+            raise ValueError(f"its ca, certificate and key are not PEM, or not a pair: {error}") from None
+        return self
 
 
 @dataclass(frozen=True)

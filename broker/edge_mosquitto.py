@@ -16,6 +16,7 @@ from hushmatch.broker.settings import BrokerSettings
 from hushmatch.protocol.errors import HushmatchError
 
 START_S = 10.0
+LONGEST_SOCKET_PATH = 103
 LINGER_S = 0.05  # The supplier's last answers get this long to pass through.
 
 # A second process waits for the pipe on its input to close, which happens however the supplier ends, kill -9 included.
@@ -53,6 +54,8 @@ async def edge_mosquitto(plan: EdgePlan) -> AsyncIterator[RunningEdge]:
         tempfile.TemporaryFile() as log,
     ):
         folder = Path(name)
+        if len(os.fsencode(folder / mosquitto.EDGE_SOCKET)) > LONGEST_SOCKET_PATH:
+            raise HushmatchError(f"the edge's socket cannot have so long a path as {name}; set TMPDIR to a shorter one")
         for file, text in mosquitto.edge_files(plan).items():
             (folder / file).write_text(text)
         account: dict[str, Any] = {}

@@ -120,7 +120,7 @@ def become(folder: Path, pid_file: Path) -> NoReturn:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # SIGHUP is ignored until Mosquitto takes it to mean "reload".
     os.ftruncate(held, 0)
     os.write(held, str(os.getpid()).encode())
-    os.set_inheritable(held, True)  # The lock lasts as long as the broker, which is how `reload` knows the id is live.
+    os.set_inheritable(held, True)  # The lock lasts as long as the broker, which shows that the id is live.
     os.chdir(folder)
     if os.geteuid() == 0:
         user, group = hand_over(Path())
@@ -130,16 +130,22 @@ def become(folder: Path, pid_file: Path) -> NoReturn:
     os.execv(program, ["mosquitto", "-c", "mosquitto.conf"])
 
 
-def reload(pid_file: Path) -> None:
-    """Have the site's Mosquitto, if it is running, read its access rules and certificates again."""
+def running_id(pid_file: Path) -> int | None:
+    """The process id of the site's Mosquitto, if it is running."""
     if not pid_file.exists():
-        return
+        return None
     with pid_file.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            if pid := file.read():
-                os.kill(int(pid), signal.SIGHUP)
+            return int(pid) if (pid := file.read()) else None
+    return None
+
+
+def reload(pid_file: Path) -> None:
+    """Have the site's Mosquitto, if it is running, read its access rules and certificates again."""
+    if pid := running_id(pid_file):
+        os.kill(pid, signal.SIGHUP)
 
 
 def hand_over(folder: Path) -> tuple[int, int]:

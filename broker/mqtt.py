@@ -119,7 +119,9 @@ class _Client(aiomqtt.Client):
             self._loop.remove_writer(sock.fileno())
         super()._on_socket_close(client, userdata, sock)
         if not self._connected.done():
-            self._lose(ConnectionError("the broker hung up: it may want TLS, or another client certificate"))
+            self._lose(
+                ConnectionError("the broker hung up: it may want TLS or another certificate, or this agent is revoked")
+            )
 
 
 class MqttLink:
@@ -150,7 +152,8 @@ class MqttLink:
                 await client.broken()
                 receiver.on_link_down(f"{address}: the broker closed the connection")
             except (aiomqtt.MqttError, OSError) as error:
-                receiver.on_link_down(f"{address}: {error}")
+                lost = self._client is not None  # paho has no words for that.
+                receiver.on_link_down(f"{address}: {'the connection broke' if lost else error}")
             except asyncio.CancelledError:
                 if self._client:
                     client.timeout = 1
@@ -173,7 +176,7 @@ class MqttLink:
                     transport, _ = await loop.create_connection(
                         asyncio.Protocol, address.host, address.port, happy_eyeballs_delay=0.25
                     )
-        except (TimeoutError, UnicodeError) as error:
+        except (TimeoutError, ValueError) as error:
             raise ConnectionError(str(error) or "timed out") from None
         with contextlib.closing(transport):
             connected: socket.socket = transport.get_extra_info("socket").dup()

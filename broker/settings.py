@@ -42,8 +42,15 @@ class Address:
         parts = urlsplit(url.strip())
         if parts.username is not None:
             raise ValueError("a broker URL holds no user name or password; use username and password_file")
-        if parts.scheme not in DEFAULT_PORTS or not parts.hostname or any(c.isspace() for c in url.strip()):
+        if (
+            parts.scheme not in DEFAULT_PORTS
+            or not parts.hostname
+            or " " in url.strip()
+            or not url.strip().isprintable()
+        ):
             raise ValueError(f"{url!r} is not a broker URL; write mqtts://HOST:PORT, or mqtt://, wss:// or ws://")
+        if parts.port == 0:
+            raise ValueError(f"{url!r} has the port 0; give one from 1 to 65535")
         return cls(parts.scheme, parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme], parts.path or "/mqtt")
 
     @property
@@ -61,8 +68,12 @@ class Address:
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def socket(self) -> str:
+        return f"{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
     def __str__(self) -> str:
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"{self.scheme}://{self.socket}"
 
 
 class BrokerSettings(Settings):

@@ -56,6 +56,15 @@ class PlaceChooser(Choosing):
         if cell is not None:
             self._places.add(server, cell, reward, count)
 
+    def keeps_failing(self, server: str) -> bool:
+        """Whether a server is benched, has failed more than once in a row, and is not due another try."""
+        standing = self._roster.standing(server)
+        return standing.benched_until > 0 and standing.run < -1 and not self._roster.is_due(standing)
+
+    def skip(self) -> None:
+        """Note a task that went through the hub instead. Benched servers' spells run on."""
+        self._roster.tasks += 1
+
     def _estimate(self, server: str, cell: int | None) -> Estimate:
         return self._averages.estimate(server) if cell is None else self._places.estimate(server, cell)
 

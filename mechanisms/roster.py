@@ -69,10 +69,10 @@ class Roster:
 
     def retry(self, barred: Container[str]) -> Standing | None:
         """A benched server that is due one task."""
-        if self.tasks < self._retry_at:
-            return None
-        due = [s for s in self.benched if s.benched_until <= self.tasks and not s.load and s.server not in barred]
-        return min(due, key=last_used, default=None)
+        return min((s for s in self.benched if self.is_due(s) and s.server not in barred), key=last_used, default=None)
+
+    def is_due(self, benched: Standing) -> bool:
+        return self.tasks >= max(self._retry_at, benched.benched_until) and not benched.load
 
     def put_on_trial(self, standing: Standing) -> None:
         standing.on_trial = True

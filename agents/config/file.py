@@ -97,6 +97,10 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         name, allowed = str(place[-1]), _keys(_table_at(model, place[:-1]))
         if len(place) > 1 and name in _keys(model):
             return f"{key}: this key belongs at the top of the file, above the first [table]"
+        if len(place) == 1 and (
+            tables := [t for t in model.model_fields if name in _keys(_table_at(model, (t,))) and name not in allowed]
+        ):
+            return f"{key}: this key belongs in a table: {' or '.join(tables)}"
         close = difflib.get_close_matches(name.lower().replace("-", "_"), allowed, 1)
         return f"{key}: unknown key; " + (
             f"did you mean {close[0]}?" if close else f"the keys are {', '.join(allowed)}"

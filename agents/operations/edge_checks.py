@@ -1,22 +1,18 @@
 """`doctor`'s checks of a supplier's edge, and of the edges in a direct device's stored passes."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.offloading.device.config import DeviceConfig
-from hushmatch.agents.offloading.device.passes import PASSES
+from hushmatch.agents.offloading.device.passes import stored_edges
 from hushmatch.agents.offloading.supplier.config import SupplierConfig
 from hushmatch.agents.operations.findings import Finding, check_dates, reach
-from hushmatch.agents.runtime.store import Store
 from hushmatch.broker import certificates, mosquitto
 from hushmatch.broker.edge import EdgePlan
 from hushmatch.broker.edge_mosquitto import require_free
 from hushmatch.broker.settings import Address, BrokerSettings
-from hushmatch.protocol.errors import HushmatchError, Violation
-from hushmatch.protocol.offloading.messages import Edge, Passes
-from hushmatch.protocol.values import parse
+from hushmatch.protocol.errors import HushmatchError
 
 RENEW = "put this config in SITE/agents, run `hushmatch renew SITE NAME`, and copy it here again"
 CHECKED_EDGES = 8
@@ -52,19 +48,30 @@ def _listener(plan: EdgePlan, taken: HushmatchError) -> Finding:
     """Something has the port, and it may be this supplier's own edge."""
     if not plan.tls:
         return Finding("", "warning", f"port {plan.port} is in use", "that is right only if this supplier is running")
-    found = reach(plan.address, BrokerSettings(urls=[str(plan.address)], ca=plan.tls.ca), "the supplier")[-1]
+    settings = BrokerSettings(urls=[str(plan.address)], ca=plan.tls.ca)
+    found = reach(plan.address, settings, "the supplier", expected=plan.tls.certificate)[-1]
     if found.verdict == "ok":
-        return Finding("", "ok", f"{plan.address} answers, with a certificate from this site")
+        return Finding("", "ok", f"{plan.address} answers, with this supplier's certificate")
     if found.check == "tls":
-        return Finding("", "failed", *str(taken).split("; ", 1))
+        cause, fix = str(taken).split("; ", 1)
+        return Finding("", "failed", f"{cause} ({found.detail})", f"{fix}; if this supplier is running, restart it")
     return replace(found, fix=f"devices must reach {plan.address}; check `edge`, DNS and the firewall")
 
 
 def _known_edges(config: DeviceConfig) -> Iterator[Finding]:
     if config.edge_tls:
         yield check_dates(config.edge_tls.certificate)
-    edges = dict(_stored_edges(config))
-    if not edges:
+    known = stored_edges(config)
+    edges = {supplier.name: url for supplier, url in known.items() if config.trusts(supplier)}
+    if known and not edges:
+        names = ", ".join(supplier.name for supplier in known)
+        yield Finding(
+            "",
+            "warning",
+            "its config allows none of the edges that it knows",
+            f"those are {names}'s; check `direct` and `block`",
+        )
+    elif not edges:
         yield Finding(
             "",
             "warning",
@@ -88,16 +95,3 @@ def _known_edges(config: DeviceConfig) -> Iterator[Finding]:
                 f"{name}: {found.detail}",
                 f"if it should be in reach, run `hushmatch doctor` on {name}'s config there",
             )
-
-
-def _stored_edges(config: DeviceConfig) -> Iterator[tuple[str, str]]:
-    if not config.store.exists():
-        return
-    codec = config.identity.codec()
-    with contextlib.closing(Store.inspect(config.store)) as store:
-        for _, stored in store.items(PASSES):
-            with contextlib.suppress(Violation):
-                for contact in parse(Passes, stored.message).suppliers:
-                    supplier = codec.peer(contact.credential)
-                    if contact.edge and config.trusts(supplier):
-                        yield supplier.name, Edge.read(contact.edge, supplier.sign_key).url

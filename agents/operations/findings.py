@@ -37,8 +37,12 @@ def check_dates(certificate: str | None) -> Finding:
 
 
 def reach(
-    address: Address, settings: BrokerSettings, start: str = "the broker with `hushmatch broker SITE`"
+    address: Address,
+    settings: BrokerSettings,
+    start: str = "the broker with `hushmatch broker SITE`",
+    expected: str = "",
 ) -> list[Finding]:
+    """`expected` is the certificate that the broker must show, if only one will do."""
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0][4][0]
     except (OSError, UnicodeError) as error:
@@ -52,12 +56,14 @@ def reach(
         return [*findings, Finding("port", "failed", f"{address}: {error}", fix)]
     findings.append(Finding("port", "ok", f"{address} answers"))
     with connection:
-        return [*findings, _handshake(connection, address, settings)] if address.tls else findings
+        return [*findings, _handshake(connection, address, settings, expected)] if address.tls else findings
 
 
-def _handshake(connection: socket.socket, address: Address, settings: BrokerSettings) -> Finding:
+def _handshake(connection: socket.socket, address: Address, settings: BrokerSettings, expected: str) -> Finding:
     try:
         with settings.tls_context().wrap_socket(connection, server_hostname=address.host) as secured:
+            if expected and secured.getpeercert(binary_form=True) != ssl.PEM_cert_to_DER_cert(expected.strip()):
+                return Finding("tls", "failed", "what answers there shows another certificate")
             return Finding("tls", "ok", f"{secured.version()}, and the broker's certificate names {address.host}")
     except ssl.SSLCertVerificationError as error:
         fix = "this is not the broker that the config trusts; check broker.urls, or set ca_file"

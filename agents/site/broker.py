@@ -33,6 +33,10 @@ class SiteBroker:
             write_private(self._keys / "ca.key", authority.key)
         return Authority((self._keys / "ca.key").read_text(), (self._keys / "ca.crt").read_text())
 
+    @property
+    def is_running(self) -> bool:
+        return mosquitto.running_id(self.pid_file) is not None
+
     def create(self) -> None:
         if self.certifies:
             write_private(self.folder / "ca.crt", self.authority.certificate)

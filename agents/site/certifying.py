@@ -7,12 +7,11 @@ from typing import Any
 
 import tomli_w
 
-from hushmatch.agents.config.file import read_toml
+from hushmatch.agents.config.file import parse_config, read_toml
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.site.broker import SiteBroker
 from hushmatch.agents.site.register import Enrolled
 from hushmatch.broker import certificates
-from hushmatch.broker.files import write_private
 from hushmatch.broker.settings import Address
 from hushmatch.protocol.topics import login_of
 
@@ -34,8 +33,8 @@ class Certifier:
         table = {"certificate": self._for_edge(agent), "ca": self._broker.authority.certificate}
         return table | ({"key": secret} if secret else {})
 
-    def renew(self, agent: Enrolled, path: Path) -> list[Path]:
-        """Put new certificates in an agent's config, or beside where it was. Returns the files written."""
+    def renew(self, agent: Enrolled, path: Path) -> dict[Path, str]:
+        """The files that give an agent new certificates: its config, or others beside where that was."""
         fields, text = (read_toml(path), path.read_text("utf-8")) if path.exists() else ({}, "")
         fresh, written = {"broker": self.for_hub(agent)} if self._broker.certifies else {}, {}
         if fields and "edge_tls" not in fields:
@@ -49,9 +48,9 @@ class Certifier:
                 text = written[path] = text.replace(old, certificate)
             else:  # Its config has been moved away.
                 written[path.with_suffix(".crt" if name == "broker" else ".edge.crt")] = certificate
-        for file, content in written.items():
-            write_private(file, content)
-        return list(written)
+        if fields and ("key_file" not in fields.get("identity", {})):
+            parse_config(text, path)  # A mistake is better found here than after the file has been copied out.
+        return written
 
     def _for_edge(self, agent: Enrolled) -> str:
         return self._issue(agent, _login(agent), agent.edge_key or "", [agent.edge_host] if agent.edge_host else [])

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from hushmatch.agents.config.file import NAME_RULE, check, parse_config, read_to
 from hushmatch.agents.config.roles import ROLES
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.offloading.features import Featured
+from hushmatch.agents.runtime.revocation_file import CHECK_EVERY_S
 from hushmatch.agents.site.broker import SiteBroker
 from hushmatch.agents.site.certifying import Certifier
 from hushmatch.agents.site.key_request import KeyRequest, encode, new_keys
@@ -24,7 +26,7 @@ from hushmatch.agents.site.register import Enrolled, Line, Register
 from hushmatch.agents.site.templates import config_text
 from hushmatch.broker import certificates
 from hushmatch.broker.files import write_private
-from hushmatch.broker.settings import BrokerSettings
+from hushmatch.broker.settings import Address, BrokerSettings
 from hushmatch.protocol.identity import Credential, Revocations, Signer
 from hushmatch.protocol.topics import BROADCAST, Topics, login_of
 from hushmatch.protocol.values import NAME_PATTERN, Role
@@ -157,7 +159,8 @@ class Site:
             )
 
     def revoke(self, files: Sequence[str]) -> None:
-        with self._changing() as agents:
+        """A running broker cuts them off only once their coordinator has had time to tell them why."""
+        with self._changing(notice_s=CHECK_EVERY_S + 0.25 if self.broker.is_running else 0) as agents:
             for agent in _find(agents, files):
                 agent.revoked = True
 
@@ -167,13 +170,16 @@ class Site:
             if self.broker.certifies and not files:
                 self.broker.certify(days)
             chosen = _find(agents, files) if files else [agent for agent in agents if not agent.revoked]
-            certifier = Certifier(self.broker, days)
-            renewed = [path for agent in chosen for path in certifier.renew(agent, self.path(agent.name, agent.zone))]
+            certifier, renewed = Certifier(self.broker, days), dict[Path, str]()
+            for agent in chosen:
+                renewed |= certifier.renew(agent, self.path(agent.name, agent.zone))
+        for path, text in renewed.items():  # The register has each serial number by now, so each can be revoked.
+            write_private(path, text)
         if not renewed:
             raise ConfigError(
                 "this site's broker needs no certificates, and nor do these agents' edges: there is nothing to renew"
             )
-        return renewed
+        return list(renewed)
 
     def refresh(self) -> None:
         """Write the broker's files again."""
@@ -181,7 +187,7 @@ class Site:
             pass
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[list[Enrolled]]:
+    def _changing(self, notice_s: float = 0) -> Iterator[list[Enrolled]]:
         """Change the register, one command at a time, then bring all that follows from it up to date."""
         with (self.folder / "authority" / "site.key").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -195,7 +201,10 @@ class Site:
             revocations = Revocations(version=len(keys) + bool(for_edges), keys=keys, crl=for_edges)
             write_private(self.folder / "revocations", revocations.issue(self.signer))
             users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
-            self.broker.update(users, [agent.user for agent in revoked], crl)
+            try:
+                time.sleep(notice_s)
+            finally:
+                self.broker.update(users, [agent.user for agent in revoked], crl)
 
     def _add(
         self,
@@ -213,7 +222,7 @@ class Site:
         certifier = Certifier(self.broker)
         for role, name, settings in newcomers:
             if (file := _file(name, zone)).lower() in taken:
-                raise ConfigError(f"{file} is already enrolled; choose another name, or revoke it first")
+                raise ConfigError(f"{file} is already enrolled; {_instead(settings)}")
             taken.add(file.lower())
             public, secrets = (request, None) if request else new_keys(self._random_bytes)
             broker = self.broker.client_settings() | dict(login or {})
@@ -241,6 +250,7 @@ class Site:
                 )
             except ValueError as error:
                 raise ConfigError(str(error)) from None
+            self._claim_edge(agents, agent, settings)
             if secrets and (not texts or role in RESERVED_NAMES):
                 parse_config(text, self.path(name, zone))  # This refuses bad settings before anything is written.
             texts[self.path(name, zone)] = text
@@ -249,6 +259,15 @@ class Site:
                 path.replace(path.with_suffix(".revoked"))
             write_private(path, text, sync=False)
         return list(texts)
+
+    def _claim_edge(self, agents: Sequence[Enrolled], agent: Enrolled, settings: Mapping[str, object]) -> None:
+        if "edge" not in settings:
+            return
+        users = {other.edge: other.file for other in agents if other.edge and not other.revoked}
+        users |= {address.socket: "the site's broker" for address in self.config.broker.addresses}
+        agent.edge = Address.parse(str(settings["edge"])).socket
+        if agent.edge in users:
+            raise ConfigError(f"edge: {users[agent.edge]} is already at {agent.edge}; give this edge another port")
 
     def _defaults(self, role: str) -> dict[str, object]:
         config, defaults = self.config, dict[str, object]()
@@ -267,6 +286,12 @@ class Site:
 def require_name(name: str) -> None:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ConfigError(f"{name!r} cannot be used: {NAME_RULE}")
+
+
+def _instead(settings: Mapping[str, object]) -> str:
+    if settings.get("direct"):
+        return 'to change a device, edit its config; --direct takes no names, but a config may say direct = ["NAME"]'
+    return "edit its config, choose another name, or revoke it first"
 
 
 def _role(role: Any) -> Role:

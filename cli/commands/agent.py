@@ -89,6 +89,7 @@ def offload(
         int | None,
         typer.Option(min=1, max=16, metavar="N", help="The most servers that may start it. [default: the config's, 2]"),
     ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say where it ran, on standard error.")] = False,
 ) -> None:
     """Offload standard input, and print the result."""
     import asyncio
@@ -109,6 +110,9 @@ def offload(
             result = await device.offload(kind, task, place, deadline_s=deadline, attempts=attempts)
             sys.stdout.buffer.write(result.data)
             sys.stdout.buffer.flush()  # Leaving may wait a moment for a pass that is being renewed.
+            if verbose:
+                where = f"{result.supplier}/{result.server}, route {result.route}"
+                print(f"{where}, attempts {result.attempts}, price {result.price:g}", file=sys.stderr)
 
     asyncio.run(send())
 

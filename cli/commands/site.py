@@ -99,7 +99,7 @@ def enroll(
     psi: Annotated[float | None, typer.Option(help="How much price matters to a device, from 0 to 1.")] = None,
     context: Annotated[str | None, typer.Option(help="A fixed context: 0.2,0.7 or name=value,...")] = None,
     direct: Annotated[
-        bool, typer.Option("--direct", help="A device uses suppliers' edges, which then see its network address.")
+        bool, typer.Option("--direct", help="A device uses any supplier's edge, which then sees its network address.")
     ] = False,
     edge: Annotated[
         str | None, typer.Option(metavar="URL", help="A supplier runs its own broker, as in mqtts://HOST:PORT.")
@@ -199,7 +199,7 @@ def request(name: str, folder: Annotated[Path, typer.Option(file_okay=False, hel
 
 @app.command()
 def revoke(site: SiteArgument, names: NamesArgument) -> None:
-    """Shut agents out, at once. `revoke SITE ROLE NAME...` works too."""
+    """Shut agents out, within a second. `revoke SITE ROLE NAME...` works too."""
     from hushmatch.agents.site import Site
 
     opened = Site(site)

@@ -4,8 +4,10 @@ import asyncio
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,13 +47,31 @@ async def _echo(task: bytes) -> bytes:
     return task
 
 
-async def _market(
-    site: MemorySite, policy: type[OffloadPolicy], kinds: Sequence[str] = ("work",), suppliers: int = 2
-) -> None:
-    await site.manager(policy=f"{__name__}:{policy.__name__}")
-    for name, edge in list(EDGES.items())[:suppliers]:
-        await site.supplier(dict.fromkeys(kinds, _echo), name, servers=[{"name": "main", "slots": 1024}], edge=edge)
-    await asyncio.sleep(1)
+async def _slow_echo(task: bytes) -> bytes:
+    await asyncio.sleep(0.1)
+    return task
+
+
+@dataclass(frozen=True)
+class Market:
+    policy: type[OffloadPolicy]
+    kinds: Sequence[str] = ("work",)
+    suppliers: int = 2
+    slots: int = 1024
+    handler: Callable[[bytes], Awaitable[bytes]] = _echo
+
+    async def open(self, site: MemorySite) -> Self:
+        await site.manager(policy=f"{__name__}:{self.policy.__name__}")
+        await self.start_suppliers(site)
+        return self
+
+    async def start_suppliers(self, site: MemorySite) -> None:
+        for name, edge in list(EDGES.items())[: self.suppliers]:
+            if name in site.agents:
+                await site.stop(name)
+            servers = [{"name": "main", "slots": self.slots}]
+            await site.supplier(dict.fromkeys(self.kinds, self.handler), name, servers=servers, edge=edge)
+        await asyncio.sleep(1)
 
 
 async def _offload(device: Device, context: tuple[float, float], count: int, at_once: int = 200) -> None:
@@ -71,11 +91,22 @@ def _by_distance(west: bool) -> Fate:
 
 
 async def _lives(
-    site: MemorySite, samples: int, west: bool, tasks: int, at_once: int, sum_up: Callable[[], Any], **settings: Any
+    site: MemorySite,
+    market: Market,
+    samples: int,
+    west: bool,
+    tasks: int,
+    at_once: int,
+    sum_up: Callable[[], Any],
+    **settings: Any,
 ) -> list[Any]:
-    """Each sample is the whole life of a new device, which has one release."""
+    """Each sample is the whole life of a new device, which has one release.
+
+    Suppliers restart for each, which keeps their blocks small, and so as telling as they can be.
+    """
     observed = []
     for _ in range(samples):
+        await market.start_suppliers(site)
         site.wiretap.heard.clear()
         device = await site.device(**THRIFTY | settings)
         await _offload(device, WEST if west else EAST, tasks, at_once)
@@ -86,7 +117,7 @@ async def _lives(
 
 
 async def labels(site: MemorySite, west: bool, samples: int) -> list[int]:
-    await _market(site, TwoSides)
+    await Market(TwoSides).open(site)
     site.wiretap.record(lambda sender, recipient: (sender, recipient) == ("pi", "manager"))
     await _offload(await site.device("pi", daily_budget=math.inf), WEST if west else EAST, samples)
     requests = {request.id: request for sent in site.wiretap.messages(Requests) for request in sent.requests}
@@ -95,7 +126,7 @@ async def labels(site: MemorySite, west: bool, samples: int) -> list[int]:
 
 async def exchanges(site: MemorySite, west: bool, samples: int) -> list[Hashable]:
     """Where each task goes, over a lossy link, when its device declines the passes for one of the labels."""
-    await _market(site, TwoSides)
+    await Market(TwoSides).open(site)
     site.wiretap.record(lambda sender, recipient: sender == "pi")
     device = await site.device("pi", daily_budget=math.inf, min_score=0.7, deadline_s=600)
     rng = random.Random(site.machine("network").token(16))
@@ -116,10 +147,10 @@ async def lone_devices(site: MemorySite, far: bool, samples: int) -> list[float]
         blocks = [block for report in site.wiretap.messages(Report) for block in report.blocks]
         return sum(block.reliability for block in blocks) / max(1, sum(block.count for block in blocks))
 
-    await _market(site, ShortEpochs, suppliers=1)
+    market = await Market(ShortEpochs, suppliers=1).open(site)
     site.wiretap.record(lambda sender, recipient: recipient == "manager")
     site.broker.fate = lambda sender, receiver, *_: [FAR_S if far and sender.name.startswith("device") else 0]
-    return await _lives(site, samples, far, 500, 100, reliability)
+    return await _lives(site, market, samples, far, 500, 100, reliability)
 
 
 async def hub_choices(site: MemorySite, west: bool, samples: int) -> list[Counter[Hashable]]:
@@ -128,41 +159,47 @@ async def hub_choices(site: MemorySite, west: bool, samples: int) -> list[Counte
     def choices() -> Counter[Hashable]:
         return Counter(h.recipient for h in site.wiretap.heard for m in h.envelope.messages if isinstance(m, Tasks))
 
-    await _market(site, TwoSides)
+    market = await Market(TwoSides).open(site)
     site.wiretap.record(lambda sender, recipient: sender.startswith("device"))
     site.broker.fate = _by_distance(west)
-    return await _lives(site, samples, west, 30, 1, choices)
+    return await _lives(site, market, samples, west, 30, 1, choices)
 
 
-async def direct_devices(site: MemorySite, west: bool, samples: int) -> list[Counter[Hashable]]:
-    """All that the manager and the hub see of a direct device: messages, their bytes, labels and published outcomes."""
+def _seen_at_the_hub(site: MemorySite) -> Counter[Hashable]:
+    """All that the manager and the hub see of a direct device: messages, their sizes, labels and published outcomes."""
+    figures: Counter[Hashable] = Counter()
+    for heard in site.wiretap.heard:
+        way = tuple(name.partition("-")[0] for name in (heard.sender, heard.recipient))
+        if "device" in way:  # Suppliers' heartbeats only measure time.
+            figures[way, "bytes"] += len(heard.envelope.raw)
+            figures[way, len(heard.envelope.raw)] += 1
+            figures.update((way, type(message).__name__) for message in heard.envelope.messages)
+        for message in heard.envelope.messages:
+            for request in message.requests if isinstance(message, Requests) else ():
+                figures["label", request.label] += request.fresh
+            for block in message.blocks if isinstance(message, Report) else ():
+                figures[way, "count", bool(block.table)] += block.count
+                figures[way, "reliability", bool(block.table)] += block.reliability
+    return figures
 
-    def seen() -> Counter[Hashable]:
-        figures: Counter[Hashable] = Counter()
-        for heard in site.wiretap.heard:
-            way = tuple(name.partition("-")[0] for name in (heard.sender, heard.recipient))
-            if "device" in way:  # Suppliers' heartbeats only measure time.
-                figures[way, "bytes"] += len(heard.envelope.raw)
-                figures.update((way, type(message).__name__) for message in heard.envelope.messages)
-            for message in heard.envelope.messages:
-                for request in message.requests if isinstance(message, Requests) else ():
-                    figures["label", request.label] += request.fresh
-                for block in message.blocks if isinstance(message, Report) else ():
-                    figures[way, "count", block.table] += block.count
-                    figures[way, "reliability", block.table] += block.reliability
-        return figures
 
-    await _market(site, ShortEpochs)
+async def _direct(market: Market, tasks: int, at_once: int, site: MemorySite, west: bool, samples: int) -> list[Any]:
+    await market.open(site)
     site.wiretap.record()
+    site.broker.fate = lambda *_: [2 * NEAR_S]
     for url in EDGES.values():
         site.broker.edges[url].fate = _by_distance(west)
-    return await _lives(site, samples, west, 2000, 100, seen, direct=True)
+    return await _lives(site, market, samples, west, tasks, at_once, partial(_seen_at_the_hub, site), direct=True)
+
+
+direct_devices = partial(_direct, Market(ShortEpochs), 2000, 100)
+crowded_edges = partial(_direct, Market(ShortEpochs, slots=1, handler=_slow_echo), 200, 2)
 
 
 async def outcomes(site: MemorySite, fails: bool, samples: int) -> list[int]:
     """The two noised sums, together, of blocks of outcomes of which one succeeds at once or fails."""
     kinds = [f"work{n}" for n in range(KINDS)]
-    await _market(site, ShortEpochs, kinds, suppliers=1)
+    await Market(ShortEpochs, kinds, suppliers=1).open(site)
     site.wiretap.record(lambda sender, recipient: recipient == "manager")
     device = await site.device(daily_budget=math.inf)
     for _ in range(samples // KINDS + 3):

@@ -129,6 +129,14 @@ EXPERIMENTS = [
     Experiment(
         "direct device", "west or east, over 2,000 tasks", 0.5, 100, offloading.direct_devices, lower_bound_of_counts
     ),
+    Experiment(
+        "crowded edges",
+        "west or east, with two tasks at a time on one-slot servers",
+        0.5,
+        60,
+        offloading.crowded_edges,
+        lower_bound_of_counts,
+    ),
     Experiment("outcome", "a success or a failure", 1.0, 4_000, offloading.outcomes),
     Experiment("score", "1 or 0", 1.0, 5_000, partial(scores, [lambda data: 1, lambda data: 0])),
     Experiment(

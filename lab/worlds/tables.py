@@ -90,7 +90,11 @@ def read_table(path: Path, text: str, is_header: Callable[[set[str]], bool], exp
             header = [cell.strip().lower() for cell in next(_reader([line[:10_000]], separator), [])]
             if is_header(set(header)):
                 return _rows(path, separator, header, _reader(lines[start + 1 :], separator), start + 1)
-    raise WorldError(f"{path}: no header in the first {HEADER_WITHIN_LINES} lines; it needs the columns {expected}")
+    first = next((line.strip() for line in lines if line.strip()), "")
+    raise WorldError(
+        f"{path}: no header in the first {HEADER_WITHIN_LINES} lines; it needs the columns {expected}, "
+        f"and the first line is {first[:100]!r}"
+    )
 
 
 def _reader(lines: list[str], separator: str) -> Iterator[list[str]]:

@@ -66,11 +66,10 @@ class Attempt(Generic[W]):
     price: int = 0
     time_s: float = 0.0
     size: int = 0
-    unanswered: int = (
-        0  # This counts polls in a row, and `proven` those that the device's own link is known to have carried.
-    )
-    proven: int = 0
+    unanswered: int = 0  # This counts polls in a row.
+    proven: int = 0  # Of those, the device's own link is known to have carried this many.
     resent: bool = False
+    continued: bool = False  # It began on its supplier's other route.
 
 
 class Listener(Protocol[W]):
@@ -129,6 +128,9 @@ class Attempts(Generic[W]):
         """Give an `id` to go on with an attempt that was begun on the supplier's other route."""
         crowd = to.lane.loads[to.server] = to.lane.loads[to.server] + 1
         attempt = Attempt(to.lane.numbers.open() if id is None else id, work, to, now, now, crowd)
+        attempt.continued = id is not None
+        if to.lesson:
+            to.lane.lessons[to.server] += 1
         self._open[to.lane][attempt.id] = attempt
         self._fire(attempt, "a server is chosen", attempt)
         return attempt
@@ -140,6 +142,8 @@ class Attempts(Generic[W]):
 
     def ping(self, lane: Lane, now: float) -> None:
         if now - lane.pinged_at >= limits.RESEND_S:
+            if lane.pinged_at <= lane.heard_at:
+                lane.asked_since = now
             lane.pinged_at = now
             self._send(lane, Poll(ids=[]))
 
@@ -300,6 +304,8 @@ class Attempts(Generic[W]):
         lane, server = attempt.to.lane, attempt.to.server
         attempt.crowd = max(attempt.crowd, load := lane.loads[server])
         lane.loads[server] = load - 1
+        if attempt.to.lesson:
+            lane.lessons[server] -= 1
         attempt.to.on_leave()
         del (attempts := self._open[lane])[attempt.id]
         if not attempts:

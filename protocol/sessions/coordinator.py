@@ -86,6 +86,8 @@ class Members:
     def drop_revoked(self, now: float) -> None:
         for seat in self.seats.values():
             if self._codec.is_revoked(seat.peer):
+                if seat.is_up(now):
+                    self._out.send(seat.peer, Notice(code="revoked", session=0))
                 self._depart(seat, "revoked", now)
         self.announce(now)
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from rig import HERE, cli, cli_json, listening, need, wait_until
 
-from hushmatch.agents import Device
+from hushmatch.agents import Device, Revoked, Supplier
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
@@ -174,6 +174,9 @@ async def test_renew_certifies_an_edge_that_was_added_or_moved_by_hand(processes
     [
         ("supplier", ["--edge", "example.org:1883"], "not a broker URL"),
         ("supplier", ["--edge", "mqtt://127.0.0.1:1884"], "not encrypted"),
+        ("supplier", ["--edge", "mqtts://127.0.0.1:1"], "the site's broker is already at"),
+        ("supplier", ["--edge", "mqtts://127.0.0.1:0"], "the port 0"),
+        ("supplier", ["--edge", "mqtts://0.0.0.0:2"], "cannot connect to 0.0.0.0"),
         ("supplier", ["--position", "0.5,7"], "x2 is out of range"),
         ("supplier", ["--position", "lat=1,lon=1"], "x1, x2"),
         ("supplier", ["--slots", 0], "slots: it must be greater"),
@@ -188,3 +191,32 @@ def test_enroll_names_a_mistake_and_enrolls_nobody(tmp_path, role, options, word
     site = Site.create(tmp_path / "site", {"urls": ["mqtts://127.0.0.1:1"]})
     assert words in cli("enroll", site.folder, role, "acme", *options, ok=False).err
     assert len(site.register()) == 3 and not site.path("acme").exists()
+
+
+def test_an_edges_address_is_one_suppliers_and_a_broken_config_is_not_renewed(tmp_path):
+    site = Site.create(tmp_path / "site", {"urls": ["mqtts://127.0.0.1:1"]})
+    cli("enroll", site.folder, "supplier", "acme", "--edge", "mqtts://127.0.0.1:2")
+    assert (
+        "acme is already at"
+        in cli("enroll", site.folder, "supplier", "bolt", "--edge", "wss://127.0.0.1:2", ok=False).err
+    )
+    assert "--direct takes no names" in cli("enroll", site.folder, "device", "pi", "--direct", "acme", ok=False).err
+    site.path("acme").write_text("slots = 2\n" + site.path("acme").read_text())
+    before = site.path("manager").read_text()
+    assert "belongs in a table: servers" in cli("renew", site.folder, ok=False).err
+    assert site.path("manager").read_text() == before
+
+
+async def test_a_revoked_supplier_and_device_are_told_and_the_edge_closes(processes):
+    site, port = processes.site(scheme="mqtts"), free_port()
+    processes.hushmatch("run", site.path("manager"))
+    [supplier] = site.enroll("supplier", ["acme"], {"edge": f"mqtts://127.0.0.1:{port}"})
+    [twin] = site.enroll("supplier", ["twin"], {"edge": f"mqtts://localhost:{port}", "handlers": {"echo": ["cat"]}})
+    async with Supplier(supplier, {"echo": bytes}) as acme, Device(site.enroll("device", ["pi"])[0]) as device:
+        await device.offload("echo", b"")
+        assert "cannot listen on port" in (await asyncio.to_thread(cli, "doctor", twin, ok=False)).out
+        await asyncio.to_thread(cli, "revoke", site.folder, "acme", "pi")
+        for agent in (acme, device):
+            with pytest.raises(Revoked):
+                await asyncio.wait_for(agent.stopped(), 10)
+    assert not listening(port)

@@ -121,12 +121,10 @@ async def test_400_offloads_and_trading_outlive_two_kills_of_the_broker_and_of_b
     assert len(done) == 400 and sorted((processes.folder / "runs").read_bytes().splitlines()) == sorted(done)
     assert len(seen) == len(set(seen))
 
-    cli("prune", site.folder, "--keep", 5)
-    cli("offload", site.path("pi"), "reverse")
+    cli("prune", site.folder, "--keep", 1)
+    cli("offload", site.enroll("device", ["new"])[0], "reverse")  # Its pass needs another round.
     logs = cli_json("audit", "rounds", site.folder)["logs"]
-    assert all(
-        log["first_round"] > 5 and log["last_round"] >= log["first_round"] + 4 and not log["problem"] for log in logs
-    )
+    assert all(1 < log["first_round"] <= log["last_round"] and not log["problem"] for log in logs), logs
 
 
 def test_the_examples_work_as_their_first_lines_say(processes):

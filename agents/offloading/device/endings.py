@@ -116,7 +116,7 @@ class Endings:
                 by_cell[attempt.work.cell.reveal() if attempt.work.cell else None].append(
                     (now - attempt.sent_at, attempt.crowd)
                 )
-            else:
+            elif not attempt.continued:
                 by_cell[None].append((attempt.time_s, attempt.crowd))
         for cell, times in by_cell.items():
             count = len(times)
@@ -134,7 +134,7 @@ class Endings:
 
     def _blame(self, attempt: Attempt[Offload]) -> None:
         kind, direct = attempt.work.kind, attempt.to.lane.direct
-        if direct or attempt.ending != "silent" or attempt.proven > limits.SILENT_POLLS:
+        if direct or (not attempt.continued and (attempt.ending != "silent" or attempt.proven > limits.SILENT_POLLS)):
             self._choosers.of(kind, direct).failed(attempt.to.name)
             self._choosers.changed(kind, direct)
 

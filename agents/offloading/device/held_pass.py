@@ -105,6 +105,7 @@ class PassReader:
 
     def _read_edge(self, supplier: Peer, signed: bytes) -> Edge | None:
         if not self._config.trusts(supplier):
+            self._out.note("will not use the edge of %s, which its `direct` does not list", supplier.name)
             return None
         with contextlib.suppress(Violation):
             if self._config.edge_settings((edge := Edge.read(signed, supplier.sign_key)).url):

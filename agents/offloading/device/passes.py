@@ -14,10 +14,10 @@ from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.runtime.turns import Turns
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
-from hushmatch.protocol.envelope import Envelope
+from hushmatch.protocol.envelope import Envelope, Peer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Terms, View
-from hushmatch.protocol.offloading.messages import Passes, Request, Requests, Waiting
+from hushmatch.protocol.offloading.messages import Edge, Passes, Request, Requests, Waiting
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.rounds.history import History
@@ -40,6 +40,19 @@ class StoredPass(NamedTuple):
 
 
 PASSES = Shelf("passes", str, StoredPass)
+
+
+def stored_edges(config: DeviceConfig) -> dict[Peer, str]:
+    """The URL of each edge in a device's stored passes, whether or not it may use it. The device may be running."""
+    codec, edges = config.identity.codec(), dict[Peer, str]()
+    if config.store.exists():
+        with contextlib.closing(Store.inspect(config.store)) as store:
+            for _, stored in store.items(PASSES):
+                with contextlib.suppress(Violation):
+                    for contact in (c for c in parse(Passes, stored.message).suppliers if c.edge):
+                        supplier = codec.peer(contact.credential)
+                        edges[supplier] = Edge.read(contact.edge, supplier.sign_key).url
+    return edges
 
 
 @dataclass(slots=True)
@@ -209,11 +222,16 @@ class PassKeeper:
             if not self._connection.problem:
                 self._session.rejoin(now)  # The manager may have come back under a new key.
         self._out.wake_at(self.unanswered_since + MANAGER_SILENT_S)
-        for kind, standing in self._kinds.items():
-            if now - standing.used_at < ACTIVE_S:
+        crowded = len(self._kinds) > 2 * limits.MAX_KINDS
+        for kind, standing in list(self._kinds.items()):
+            if now - standing.used_at < (limits.WAITING_S if crowded else ACTIVE_S):
                 self._renew(kind, standing, now)
-            elif (asked := self._asked.get(standing.asked)) and not asked.on_pass:
+                continue
+            if (asked := self._asked.get(standing.asked)) and not asked.on_pass:
                 self.withdraw(standing.asked)
+            if crowded:
+                self.reasons.pop(kind, None)
+                del self._kinds[kind]
 
     def step(self, now: float) -> None:
         if not self._asked or not self._session.number or self._connection.problem:
@@ -241,9 +259,6 @@ class PassKeeper:
 
     def _kind(self, kind: str) -> Standing:
         if (standing := self._kinds.get(kind)) is None:
-            if len(self._kinds) >= 2 * limits.MAX_KINDS:
-                self.reasons.pop(idle := min(self._kinds, key=lambda other: self._kinds[other].used_at), None)
-                del self._kinds[idle]
             standing = self._kinds[kind] = Standing()
             if stored := self._store.get(PASSES, kind):
                 with contextlib.suppress(Violation):

@@ -1,7 +1,8 @@
 """Decides, for each waiting task, on a route and a server.
 
-Nothing that depends on the true context may reach the hub. So `_on_hub` is given no cell, reads only the hub's own
-lanes and attempts, and is reached from the direct route only once every edge has been tried.
+Nothing that depends on the true context may reach the hub. So `_on_hub` is given no cell, chooses by the hub's own
+lanes and attempts alone, and is reached from the direct route only once every edge has been tried. A survey or a task
+under a fresh label waits for a slot that the device's direct tasks hold: going elsewhere would show where they are.
 """
 
 import random
@@ -27,7 +28,7 @@ STUCK_IN_A_TURN, STUCK_IN_A_TICK = 8, 1024  # A queue is left for later once thi
 
 class Outcome(Enum):
     SENT = auto()
-    CONNECTING = auto()
+    WAITING = auto()
     BUSY = auto()
     NO_SERVER = auto()
 
@@ -52,7 +53,7 @@ class Router:
         self._in_flight, self._connection, self._rng, self._direct, self._out = in_flight, connection, rng, direct, out
         self._queues: defaultdict[str, deque[Offload]] = defaultdict(deque)
         self._called: set[str] = set()
-        self._passed_over: dict[str, bool] = {}  # These hub servers can take no more in this turn. True means busy.
+        self._passed_over: dict[str, Outcome] = {}  # These hub servers can take no more in this turn, and why.
         self._most_stuck = STUCK_IN_A_TURN
 
     def add(self, offloads: Iterable[Offload]) -> None:
@@ -114,7 +115,7 @@ class Router:
                 self.ask_again(offload, now)
                 return True
             offload.own, offload.learnable = None, False
-        elif own and standing and self._connection.problem and outcome is not Outcome.CONNECTING:
+        elif own and standing and self._connection.problem and outcome is not Outcome.WAITING:
             offload.own, offload.learnable = None, False
         return False
 
@@ -133,11 +134,18 @@ class Router:
         dispatch = self._dispatch
         barred, outcome = dispatch.barred(offload, own, False), Outcome.NO_SERVER
         for place in own.places.values():
-            if place.name in barred or not dispatch.is_up(own, place, False, now):
+            if place.name in barred:
                 continue
+            if not dispatch.is_up(own, place, False, now):
+                if dispatch.is_being_asked(place, now):
+                    return Outcome.WAITING
+                continue
+            if place.edge and offload.learnable and dispatch.is_held_by_direct_tasks(place):
+                offload.learnable = _is_patient(offload, now)
+                return Outcome.WAITING
             reach = self._reach(offload, place, now) if place.edge and offload.learnable else Reach.OUT_OF_REACH
             if reach is Reach.STARTING or reach is Reach.SLOW:
-                return Outcome.CONNECTING
+                return Outcome.WAITING
             if reach is not Reach.READY and self._connection.problem:
                 break
             if dispatch.send(offload, own, place, reach is Reach.READY, now):
@@ -148,17 +156,27 @@ class Router:
     def _by_chooser(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
         if not held.has_edges:
             return self._on_hub(offload, held, now)
-        if offload.survey:
-            offload.survey = False
-            if self._connection.in_doubt(now):
-                self._connection.probe(now)
-            elif self._on_hub(offload, held, now) is Outcome.SENT:
-                self._out.counters["surveys"] += 1
-                return Outcome.SENT
-        if (outcome := self._on_edge(offload, held, now)) is Outcome.SENT or outcome is Outcome.CONNECTING:
+        if offload.survey and (outcome := self._as_survey(offload, held, now)):
             return outcome
-        fallback = self._on_hub(offload, held, now)
-        return outcome if fallback is Outcome.NO_SERVER else fallback
+        outcome = self._on_edge(offload, held, bool(held.edgeless), now)
+        if outcome is Outcome.SENT or outcome is Outcome.WAITING:
+            return outcome
+        if (fallback := self._on_hub(offload, held, now)) is Outcome.SENT:
+            self._choosers.direct(offload.kind).skip()
+        elif fallback is Outcome.NO_SERVER:
+            return self._on_edge(offload, held, False, now) if held.edgeless else outcome
+        return fallback
+
+    def _as_survey(self, offload: Offload, held: HeldPass, now: float) -> Outcome | None:
+        """None if it is to go direct after all."""
+        if self._connection.in_doubt(now):
+            self._connection.probe(now)
+            outcome = Outcome.NO_SERVER
+        elif (outcome := self._on_hub(offload, held, now)) is Outcome.WAITING and _is_patient(offload, now):
+            return outcome
+        offload.survey = False
+        self._out.counters["surveys"] += outcome is Outcome.SENT
+        return outcome if outcome is Outcome.SENT else None
 
     def _on_hub(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
         dispatch = self._dispatch
@@ -172,35 +190,43 @@ class Router:
         while name := chooser.choose(barred.union(passed_over) if barred else passed_over):
             place = held.places[name]
             if not dispatch.is_up(held, place, False, now):
-                passed_over[name] = False
+                passed_over[name] = Outcome.WAITING if dispatch.is_being_asked(place, now) else Outcome.NO_SERVER
+            elif offload.survey and dispatch.is_held_by_direct_tasks(place):
+                return Outcome.WAITING
             elif dispatch.send(offload, held, place, False, now):
                 return Outcome.SENT
             else:
-                passed_over[name] = True
-        if any(busy and name not in barred for name, busy in passed_over.items()):
-            return Outcome.BUSY
+                passed_over[name] = Outcome.BUSY
+        for outcome in (Outcome.BUSY, Outcome.WAITING):
+            if any(why is outcome and name not in barred for name, why in passed_over.items()):
+                return outcome
         self._passes.finds_no_server(now)
         return Outcome.NO_SERVER
 
-    def _on_edge(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
+    def _on_edge(self, offload: Offload, held: HeldPass, only_sound: bool, now: float) -> Outcome:
         dispatch, chooser = self._dispatch, self._choosers.direct(offload.kind)
         cell = None if offload.cell is None else offload.cell.reveal()
         barred, outcome = set(dispatch.barred(offload, held, True)), Outcome.NO_SERVER
         while name := chooser.choose(cell, barred):
             place = held.places[name]
-            reach = self._reach(offload, place, now) if dispatch.is_up(held, place, True, now) else Reach.OUT_OF_REACH
+            usable = dispatch.is_up(held, place, True, now) and not (only_sound and chooser.keeps_failing(name))
+            reach = self._reach(offload, place, now) if usable else Reach.OUT_OF_REACH
             if reach is Reach.STARTING:
-                return Outcome.CONNECTING
+                return Outcome.WAITING
             if reach is Reach.SLOW:
-                outcome = Outcome.CONNECTING
+                outcome = Outcome.WAITING
             elif reach is Reach.READY:
                 if dispatch.send(offload, held, place, True, now):
                     return Outcome.SENT
-                outcome = Outcome.CONNECTING if outcome is Outcome.CONNECTING else Outcome.BUSY
+                outcome = Outcome.WAITING if outcome is Outcome.WAITING else Outcome.BUSY
             barred.add(name)
         return outcome
 
     def _reach(self, offload: Offload, place: Place, now: float) -> Reach:
-        """A task spends no more than half of its time waiting for an edge to answer."""
         reach = self._edges.reach(place, offload, now)
-        return reach if reach is Reach.READY or 2 * now < offload.began_at + offload.deadline_at else Reach.OUT_OF_REACH
+        return reach if reach is Reach.READY or _is_patient(offload, now) else Reach.OUT_OF_REACH
+
+
+def _is_patient(offload: Offload, now: float) -> bool:
+    """A task spends no more than half of its time waiting for one server."""
+    return 2 * now < offload.began_at + offload.deadline_at

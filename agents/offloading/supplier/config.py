@@ -48,6 +48,8 @@ class SupplierConfig(AgentConfig, Featured):
             address = Address.parse(self.edge)
         except ValueError as error:
             raise ValueError(f"edge: {error}") from None
+        if address.host in ("0.0.0.0", "::"):
+            raise ValueError(f"edge: devices cannot connect to {address.host}; give this machine's name or address")
         if not self.broker.allows_edge(address):
             raise ValueError(f"edge: {address} is not encrypted, so devices would not use it; write mqtts://")
         if address.tls and not self.edge_tls:

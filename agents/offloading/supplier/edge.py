@@ -19,6 +19,7 @@ from hushmatch.protocol.output import Output
 from hushmatch.protocol.topics import login_of
 
 RESTART_S = 1.0
+OPEN_S = 15.0
 
 
 def signed_edge(config: SupplierConfig, signer: Signer) -> bytes:
@@ -48,12 +49,16 @@ class EdgeKeeper:
         self.on_message = from_edge
         self._plan, self._host, self._codec, self._life, self._turns, self._out = plan, host, codec, life, turns, out
         self._link: Link | None = None
+        self._problem = "no answer"
         self._listening, self._outdated = asyncio.Event(), asyncio.Event()
 
     async def open(self) -> None:
         keeping = self._life.spawn(self._keep())
         keeping.add_done_callback(lambda _: self._listening.set())
-        await self._listening.wait()
+        try:
+            await asyncio.wait_for(self._listening.wait(), OPEN_S)
+        except TimeoutError:
+            raise HushmatchError(f"the supplier cannot reach its own edge: {self._problem}") from None
         self._life.check()
 
     def carry(self, device: Peer, raw: bytes) -> None:
@@ -69,6 +74,7 @@ class EdgeKeeper:
 
     def on_link_down(self, cause: str) -> None:
         """The link tries again by itself, and a broker that has died is started again."""
+        self._problem = cause
 
     async def _keep(self) -> None:
         while True:

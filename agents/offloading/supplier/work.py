@@ -56,7 +56,8 @@ class Work:
         if first.permit.granted.once:
             self._permits.use_up(first.account.device.sign_key, first.permit)
         # The trip from the device depends on where it is, so it counts only in outcomes that the device paid for.
-        trip_s = (first.lesson.trip_us or 0) / 1e6 if first.direct and first.lesson else 0.0
+        trip_us = (first.lesson.trip_us or 0) if first.direct and first.lesson else 0
+        trip_s = min(trip_us / 1e6, first.permit.granted.terms.max_latency_ms / 1000)
         began_at = self._turns.now - (trip_s if first.direct else self._hub_trip.use())
         for job in jobs:
             job.began_at = began_at

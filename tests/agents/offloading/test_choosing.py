@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 
 import pytest
-from rig import HERE, echo, now, virtual
+from rig import HERE, cut_off, echo, now, virtual
 
 from hushmatch import agents
 
@@ -149,3 +149,25 @@ async def test_a_busy_device_cannot_crowd_out_another(site):
     for _ in range(10):
         await quiet.offload("work", b"", deadline_s=0.8)
     await hogging
+
+
+@virtual
+async def test_a_retry_waits_for_a_supplier_that_is_only_in_doubt(site):
+    broken = False
+    await site.supplier(
+        {"echo": lambda task: None if broken else task}, "cheap", servers=[{"name": "main", "price": 0}]
+    )
+    await site.supplier({"echo": echo}, "sound", servers=[{"name": "main", "price": 9}])
+    for name in ("quiet", "spare"):
+        await site.supplier({"other": echo}, name)
+    await asyncio.sleep(1)
+    device = await site.device(daily_budget=0.0)
+    for kind in ["echo"] * 40 + ["other"] * 40:
+        last = await device.offload(kind, b"")
+    cut_off(site, [last.supplier])
+    moving = asyncio.gather(*(device.offload("other", b"") for _ in range(2)))
+    await asyncio.sleep(0.5)
+    await device.offload("echo", b"")
+    await moving
+    broken = True
+    assert (await device.offload("echo", b"")).supplier == "sound"

@@ -6,14 +6,14 @@ import random
 from collections import Counter
 
 import pytest
-from rig import HERE, INF, counters, cut_off, echo, now, on_sending, timed_offloads, virtual
+from rig import HERE, INF, counters, cut_off, driver, echo, now, on_sending, timed_offloads, virtual
 
 from hushmatch import agents
 from hushmatch.agents.offloading.device.edges import MAX_OPEN
 from hushmatch.agents.offloading.supplier.reporter import BLOCKS
 from hushmatch.protocol.identity import Signer
 from hushmatch.protocol.limits import CHUNK_BYTES
-from hushmatch.protocol.offloading.messages import Complaint, Edge, Passes, Report, Tasks
+from hushmatch.protocol.offloading.messages import Complaint, Edge, Lesson, Passes, Report, Tasks
 
 
 async def edge(site, name, handler=echo, **server):
@@ -218,3 +218,73 @@ async def test_an_edge_shuts_out_a_revoked_device_and_a_device_a_revoked_supplie
     assert {name for name, _ in await routes(device, 50)} == {"bolt"} and not heard
     with pytest.raises(agents.Revoked):
         await routes(outcast, 300)
+
+
+@pytest.mark.parametrize("here", [(0.1, 0.1), (0.9, 0.9)])
+@virtual
+async def test_a_fresh_labels_task_waits_for_a_slot_that_a_direct_task_holds(site, here):
+    async def slow(task):
+        await asyncio.sleep(0.3)
+        return task
+
+    for name, position in (("acme", (0.1, 0.1)), ("bolt", (0.9, 0.9))):
+        broker = await edge(site, name, slow, slots=1, position=list(position))
+        broker.fate = lambda *_, at=position: [0.002 + 0.1 * math.dist(here, at)]
+    device = await site.device(direct=True, daily_budget=3.0 * 2880, lifetime_budget=INF)
+    await routes(device, 40, here)
+    labelled, running = [], driver(device)
+    for _ in range(10):
+        await asyncio.sleep(running.parts.labeller.budget.wait_s(running.services.ledger.clock.now_s()) - 0.01)
+        ordinary = asyncio.ensure_future(device.offload("echo", b"", here))
+        await asyncio.sleep(0.02)
+        labelled.append((await device.offload("echo", b"", here)).supplier)
+        await ordinary
+    assert labelled == ["acme"] * 10
+
+
+@virtual
+async def test_a_failing_edge_gives_way_to_a_sound_server_on_the_hub_until_it_is_repaired(site):
+    async def broken(task):
+        runs.append(task)
+        return task if repaired else None
+
+    runs, repaired = [], False
+    await edge(site, "acme", broken)
+    await site.supplier({"echo": echo}, "central")
+    await asyncio.sleep(1)
+    device = await site.device(direct=True)
+    assert await routes(device, 300) == {("central", "hub"): 300} and len(runs) < 24
+    repaired = True
+    await routes(device, 200)
+    assert (await routes(device, 100))["acme", "direct"] > 90
+
+
+@virtual
+async def test_a_failure_on_an_edge_does_not_reach_the_hubs_chooser(site):
+    await edge(site, "acme", lambda task: None if task else task, price=0)
+    await site.supplier({"echo": echo}, "central", servers=[{"name": "main", "price": 9}])
+    await asyncio.sleep(1)
+    device = await site.device(direct=True, daily_budget=0.0)
+    await device.offload("echo", b"", HERE)
+    assert (await device.offload("echo", b"bad", HERE)).supplier == "central"
+    assert not driver(device).parts.choosers.hub("echo")._roster.benched
+
+
+@virtual
+async def test_an_absurd_trip_does_not_stop_a_supplier(site):
+    await edge(site, "acme")
+    device = await site.device(direct=True)
+    on_sending(device, Tasks, lambda tasks: tasks.model_copy(update={"lesson": Lesson(epsilon=1, trip_us=2**53 - 1)}))
+    assert (await device.offload("echo", b"ok", HERE)).data == b"ok"
+
+
+@pytest.mark.parametrize("url", ["mqtt://127.0.0.1\0:1", "mqtt://127.0.0.1:0", "mqtt://[", "mqtt://127.0.0.1:99999"])
+@virtual
+async def test_an_edge_with_an_unusable_address_is_passed_over(site, url):
+    assert site.config("device", "pi", {}).edge_settings(url) is None
+
+
+@virtual
+async def test_a_wrong_edge_certificate_is_a_mistake_in_the_config(site):
+    with pytest.raises(agents.ConfigError, match="edge_tls: its ca, certificate and key"):
+        await site.device(direct=True, edge_tls={"ca": "a", "certificate": "b", "key": "c"})

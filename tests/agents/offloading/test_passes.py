@@ -223,3 +223,17 @@ async def test_under_epco_a_pass_is_good_for_one_task(site):
     with pytest.raises(agents.OffloadError):
         await device.offload("echo", b"", deadline_s=2)
     assert counters(supplier)["tasks"] == 6
+
+
+@virtual
+async def test_a_great_many_kinds_leave_nothing_behind(site):
+    await site.supplier({"echo": echo})
+    device = await site.device(daily_budget=0.0)
+    errors = await asyncio.gather(
+        *(device.offload(f"k{n}", b"", deadline_s=1) for n in range(600)), return_exceptions=True
+    )
+    assert {type(error) for error in errors} == {agents.UnknownKind}
+    await asyncio.sleep(60)
+    sent = counters(device)["envelopes_out"]
+    await asyncio.sleep(20)
+    assert counters(device)["envelopes_out"] <= sent + 1 and await device.offload("echo", b"")

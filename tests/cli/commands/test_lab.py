@@ -11,6 +11,7 @@ from rig import (
     cli,
     cli_json,
     counters,
+    driver,
     echo,
     take,
     virtual,
@@ -149,9 +150,11 @@ async def test_an_own_policy_learns_live(site, monkeypatch):
     await site.supplier({"work": echo}, "quick")
     device = await site.device()
     for _ in range(40):
-        results = await asyncio.gather(*(device.offload("work", b"", HERE) for _ in range(20)))
+        await asyncio.gather(*(device.offload("work", b"", HERE) for _ in range(20)))
         await asyncio.sleep(5)
-    assert {result.supplier for result in results} == {"quick"} and counters(manager)["blocks"]
+    await (newcomer := await site.device()).offload("work", b"")
+    order = driver(newcomer).parts.passes.standing("work").order
+    assert order.servers[0] == "quick/main" and order.scores[0] > order.scores[1] and counters(manager)["blocks"]
 
     await site.seller({"noise": lambda task: b"0"}, "a-bad")
     await site.seller({"noise": lambda task: b"1"}, "good")

@@ -29,6 +29,7 @@ from scipy import stats
 
 from hushmatch import agents
 from hushmatch.agents.offloading.device import labeller
+from hushmatch.agents.offloading.device.dispatch import Dispatch
 from hushmatch.agents.offloading.device.endings import Endings
 from hushmatch.agents.offloading.device.router import Router
 from hushmatch.agents.offloading.supplier import handlers, reporter
@@ -217,6 +218,16 @@ def test_2_choices_on_the_hub():
 @both(report_direct_tasks, teach_the_hubs_chooser_what_edges_showed, number_attempts_from_zero)
 def test_2_all_that_the_hub_sees_of_a_direct_device():
     return privacy_audit.run_experiment("direct device", 0.5, seed=1).holds
+
+
+def let_surveys_meet_direct_tasks(patch):
+    patch.setattr(Dispatch, "_load", lambda self, place: 0)
+
+
+@pytest.mark.slow
+@both(let_surveys_meet_direct_tasks)
+def test_2_a_direct_device_whose_own_tasks_fill_its_edges():
+    return privacy_audit.run_experiment("crowded edges", seed=1).holds
 
 
 def propose_in_the_clear(patch):

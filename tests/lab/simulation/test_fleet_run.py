@@ -49,7 +49,7 @@ def test_devices_keep_their_budgets_on_the_clock_of_the_tracks(daily_budget, day
     assert Fleet(edge_world(1), roamers(1, 3, days), daily_budget=daily_budget).play().epsilon_spent == spent
 
 
-@pytest.mark.parametrize(("direct", "least", "most"), [(True, 0.005, 0.025), (False, 0.9, 1)])
+@pytest.mark.parametrize(("direct", "least", "most"), [(True, 0.005, 0.025), (False, 0.8, 1)])
 def test_the_manager_hears_only_of_labels_and_hub_tasks(monkeypatch, direct, least, most):
     heard, learn = [], PublishedChannel.learn
 

@@ -43,8 +43,8 @@ def test_a_constant_column_is_usable(tmp_path):
     ("saved", "message"),
     [
         (SECONDS.replace("device", "who"), "needs the columns time, device and 1 to 4"),
-        ("time,device\n0,a\n", "1 to 4 columns of numbers besides time and device, not none"),
-        ("time,device,a,b,c,d,e\n0,a,1,1,1,1,1\n", r"not 5 \(a, b, c, d, e\)"),
+        ("time,device\n0,a\n", "1 to 4 columns of numbers besides time and device; these have none"),
+        ("time,device,a,b,c,d,e\n0,a,1,1,1,1,1\n", r"have 5 \(a, b, c, d, e\)"),
         (SECONDS.replace("42", "north"), "line 3: lat is 'north'"),
         (SECONDS.replace("Bike", ""), "line 3: device is empty"),
         (TRACKS.format("01/02/2024", 1, 2), "line 2: time is '01/02/2024'; write every time in ISO 8601"),
@@ -52,6 +52,12 @@ def test_a_constant_column_is_usable(tmp_path):
         (TRACKS.format("2024-01-02", "2024-01-02", "2024-01-02T00:00Z"), "line 4: .* give all a zone, or none"),
         (TRACKS.format(1, 1700000000000, 2), "line 3: .* too large to be in seconds"),
         (TRACKS.format(45352.2083333333, 45352.5, 45353), "line 2: .* a spreadsheet's count of days"),
+        ("time,device,lat,id\n0,a,52.4N,1\n", "line 2: lat is '52.4N'"),
+        (
+            "time,device,lat\n" + "".join(f"{n},a,52.{n % 5}\n" for n in range(300)) + "1,a,0\n",
+            "line 302: lat is 0, but",
+        ),
+        ("timestamp,vehicle,lat\n", "the first line is 'timestamp,vehicle,lat'"),
         ("time;device;x\n0;a;0,5\n7.013;a;0,5\n", "line 3: .* may mark thousands"),
     ],
 )
