@@ -7,7 +7,7 @@ from typing import Any
 from hushmatch.mechanisms.tally import Drifts, Estimate, Scatter, Tally
 
 # A server's reward is usually this close to what its score suggests, but may be as far as this.
-CLOSE_VARIANCE, WIDE_VARIANCE = 0.03**2, 0.1**2
+CLOSE_VARIANCE, WIDE_VARIANCE = 0.01**2, 0.1**2
 CONTRADICTION = 3.0  # In variances of a server's own mean.
 UNTRIED_DOUBT = 0.2
 HOPE_DEVIATIONS = 1.0

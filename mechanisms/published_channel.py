@@ -38,6 +38,7 @@ MAX_MOVE = 1.5  # The curve's tangent is trusted for this many logits.
 MAX_PASSES = 4
 
 OPTIMISM = 0.7  # This many deviations are added to each server's level, so that one hardly used is still retried.
+UNLABELLED_OPTIMISM = 1.1  # Devices trust these scores, so a server that had bad luck needs more of it.
 WANDER_FREQUENCY = 4.5  # Draws leave finer detail alone, since blocks could never resolve it.
 BOLDNESS = 0.3  # At an age of 1, a draw strays this many of the belief's deviations.
 BOLDNESS_FALL = 0.55  # It falls as this power of the age.
@@ -138,11 +139,14 @@ def _stakes(means: Array, deviations: Array) -> Array:
     return stakes
 
 
+@dataclass(frozen=True)
 class MirroredForecast(Forecast):
     """Both of a server's draws compete for labels, so one server may get a label for each.
 
     A doubtful patch then has a label to itself. Added to the rest of its server's cells, it would barely move a block.
     """
+
+    unlabelled: Array | None = None  # This is each server's score in a pass that has no label.
 
     def table(self, epsilon: float) -> NDArray[np.int64]:
         candidates = self.rewards.reshape(-1, len(self.density))
@@ -155,7 +159,10 @@ class MirroredForecast(Forecast):
 
     def scores(self, likelihoods: Array) -> Array:
         """Fresh labels use the first draw, so each server's higher one comes first: it is the one that won a label."""
-        return np.sort(super().scores(likelihoods), axis=0)[::-1]
+        scores = np.sort(super().scores(likelihoods), axis=0)[::-1]
+        if self.unlabelled is not None:
+            scores[:, :, (likelihoods == 1).all(axis=0)] = self.unlabelled[:, None]
+        return scores
 
 
 def _winners(candidates: Array, epsilon: float) -> int:
@@ -249,7 +256,20 @@ class PublishedChannel(OffloadPolicy):
         self._relearn(list(fits.values()))
         patterns = rng.standard_normal((4, len(self._waves))) * (mix @ wander) @ self._waves
         patterns -= (patterns @ density)[:, None]
-        return MirroredForecast(np.stack([centres + swings, centres - swings]), density, patterns)
+        levels = zip(servers, means @ density, level_doubt, strict=True)
+        unlabelled = np.array([self._unlabelled(fits.get(s), s, level, doubt, mix) for s, level, doubt in levels])
+        return MirroredForecast(np.stack([centres + swings, centres - swings]), density, patterns, unlabelled)
+
+    def _unlabelled(self, fit: Fit | None, server: str, level: Array, doubt: float, mix: Array) -> float:
+        """Context-free blocks say only roughly where a surface lies, but exactly what a task with no label earns."""
+        precision = np.full(2, 1 / (CONTEXT_FREE_GAP**2 + doubt**2))
+        total = precision * level
+        if fit:
+            facts = self._histories[server].facts
+            weights = facts[:, CONTEXT_FREE] / fit.noise
+            precision = precision + weights.sum(axis=1)
+            total = total + (weights * facts[:, PRICE : RELIABILITY + 1].T).sum(axis=1)
+        return float(mix @ (total / precision) + UNLABELLED_OPTIMISM * np.sqrt(mix**2 @ (1 / precision)))
 
     def _fits(self, servers: Sequence[str], unknown: Singles) -> dict[str, Fit]:
         """Fit each known server along the tangent at its last belief, and again if that moves the belief far."""
