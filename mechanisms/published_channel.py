@@ -5,10 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hushmatch.mechanisms.block_history import (
+    CONTEXT_FREE,
+    COUNT,
+    DOUBT,
+    MAX_BLOCKS,
+    NOISE,
+    PRICE,
+    RELIABILITY,
+    History,
+    Singles,
+)
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.density import Density
+from hushmatch.mechanisms.mirrored_forecast import MirroredForecast
 from hushmatch.mechanisms.offload_policy import (
     MIN_EPOCH_REQUESTS,
     Arrivals,
@@ -19,11 +30,6 @@ from hushmatch.mechanisms.offload_policy import (
 )
 from hushmatch.mechanisms.spectrum import Cosines
 
-Singles = NDArray[np.float32]
-
-MAX_BLOCKS = 44  # When a server has more than this many, the most alike are merged.
-MERGES = 8  # This many pairs are merged at a time, since finding them costs no more than finding one.
-MEMORY_REQUESTS = 300_000  # A block's weight falls by e over this many requests.
 SURPRISE = 8.0  # At this much evidence, in nats, a server is taken to have changed.
 USUAL_MISFIT = 5.0  # A block is no surprise until its two squared errors, in deviations, add up to this.
 RESTART_REQUESTS = 3000  # After a common change, exploring resumes as if only this many requests had been seen.
@@ -47,57 +53,7 @@ MAX_REACH = 1.7  # That part strays at most this many deviations.
 CLOSE = 1.4  # A contest between servers is close within about this many deviations.
 AGE_REQUESTS = 20_000  # This many requests make an age of 1.
 MAX_AGE = 4.0  # Exploring falls no further, since surfaces drift.
-MAX_CANDIDATES = 16  # A table is designed from this many drawn surfaces, to bound its time.
 MAX_EPOCH_REQUESTS = 5000
-
-# The columns of `History.facts`.
-COUNT, PRICE, RELIABILITY, NOISE, WHEN, DOUBT, CONTEXT_FREE = range(7)
-
-
-@dataclass
-class History:
-    """One server's blocks, oldest first."""
-
-    likelihoods: Singles
-    facts: Array
-    unjudged: int = 0  # This many of the last blocks have yet to be compared with the belief before them.
-    surprise: float = 0.0
-    logits: Singles | None = None  # The last belief's means and variances, each by reward and cell.
-
-    def ageing(self, requests: int) -> Array:
-        """How many times each block's variance has grown."""
-        return np.exp(np.clip((requests - self.facts[:, WHEN]) / MEMORY_REQUESTS, 0, 20))
-
-    def merge(self, density: Array, requests: int) -> None:
-        """Replace the pairs of blocks that differ least, for their noise, by their weighted means.
-
-        Dropping the oldest instead would lose the early blocks, which explored most, and nearly all of a run of
-        small ones.
-        """
-        facts, ageing = self.facts.copy(), self.ageing(requests)
-        facts[:, COUNT] /= ageing
-        facts[:, NOISE] = facts[:, NOISE] * ageing + facts[:, DOUBT]
-        facts[:, WHEN], facts[:, DOUBT] = requests, 0
-        noise = 0.2 / facts[:, COUNT] + facts[:, NOISE]
-        shapes = self.likelihoods / np.maximum(self.likelihoods @ density, 1e-30)[:, None]
-        overlap = shapes * density @ shapes.T
-        loss = (overlap.diagonal()[:, None] + overlap.diagonal() - 2 * overlap) / (noise[:, None] + noise)
-        unjudged = np.arange(len(facts)) >= len(facts) - self.unjudged
-        kind = facts[:, CONTEXT_FREE] + 2 * unjudged
-        loss[(kind[:, None] != kind) | np.tri(len(facts), dtype=bool)] = np.inf
-
-        kept = np.ones(len(facts), bool)
-        for _ in range(MERGES):
-            older, newer = divmod(int(loss.argmin()), len(facts))
-            pair = [older, newer]
-            weights = noise[pair[::-1]] / noise[pair].sum()
-            count, variance = 1 / (weights**2 @ (1 / facts[pair, COUNT])), weights**2 @ facts[pair, NOISE]
-            shapes[newer] = weights @ shapes[pair]
-            facts[newer, PRICE : RELIABILITY + 1] = weights @ facts[pair, PRICE : RELIABILITY + 1]
-            facts[newer, COUNT], facts[newer, NOISE] = count, variance
-            kept[older], loss[pair], loss[:, pair] = False, np.inf, np.inf
-        self.likelihoods, self.facts = shapes[kept].astype(np.float32), facts[kept]
-        self.unjudged = int(unjudged[kept].sum())
 
 
 @dataclass
@@ -137,37 +93,6 @@ def _stakes(means: Array, deviations: Array) -> Array:
     gaps, deviations = means - np.where(means < first, first, second), np.maximum(deviations, 1e-6)
     stakes: Array = np.exp(-0.5 * (gaps / deviations / CLOSE) ** 2) / deviations
     return stakes
-
-
-@dataclass(frozen=True)
-class MirroredForecast(Forecast):
-    """Both of a server's draws compete for labels, so one server may get a label for each.
-
-    A doubtful patch then has a label to itself. Added to the rest of its server's cells, it would barely move a block.
-    """
-
-    unlabelled: Array | None = None  # This is each server's score in a pass that has no label.
-
-    def table(self, epsilon: float) -> NDArray[np.int64]:
-        candidates = self.rewards.reshape(-1, len(self.density))
-        if len(candidates) > MAX_CANDIDATES:
-            promise = np.exp(20 * (candidates - candidates.max(axis=0))) @ self.density
-            # At a small ε, a surface that is good everywhere and best nowhere may earn most.
-            promise[np.argsort(candidates @ self.density)[-MAX_CANDIDATES // 4 :]] = np.inf
-            candidates = candidates[np.argsort(-promise)[: max(MAX_CANDIDATES, _winners(candidates, epsilon))]]
-        return Forecast(candidates[None], self.density, self.patterns).table(epsilon)
-
-    def scores(self, likelihoods: Array) -> Array:
-        """Fresh labels use the first draw, so each server's higher one comes first: it is the one that won a label."""
-        scores = np.sort(super().scores(likelihoods), axis=0)[::-1]
-        if self.unlabelled is not None:
-            scores[:, :, (likelihoods == 1).all(axis=0)] = self.unlabelled[:, None]
-        return scores
-
-
-def _winners(candidates: Array, epsilon: float) -> int:
-    """How many surfaces are best somewhere, up to the number of labels that ε can keep apart."""
-    return int(min(np.count_nonzero(np.bincount(candidates.argmax(axis=0))), np.exp(min(epsilon, 10)) / 3))
 
 
 class PublishedChannel(OffloadPolicy):

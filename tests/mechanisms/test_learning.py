@@ -10,10 +10,11 @@ import pytest
 from hushmatch.lab.simulation.measure import Trial, measure, share
 from hushmatch.lab.worlds.generate import market_world, offload_world
 from hushmatch.lab.worlds.load import load_world
+from hushmatch.mechanisms.block_history import MAX_BLOCKS
 from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadSetting, likelihoods_of
-from hushmatch.mechanisms.published_channel import MAX_BLOCKS, PublishedChannel
+from hushmatch.mechanisms.published_channel import PublishedChannel
 from hushmatch.mechanisms.spectrum import Cosines
 from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
 
@@ -195,3 +196,13 @@ def test_one_unlucky_block_does_not_shut_the_best_seller_out():
             chosen.append(seller := ranker.rankings(np.arange(1), np.arange(3))[0][0])
             ranker.add(0, seller, quantise(rng.random() < (0.1, 0.4, 0.9)[seller]))
         assert 2 in chosen
+
+
+def test_a_pass_with_no_label_is_scored_by_what_tasks_with_no_label_earned():
+    policy = PublishedChannel(OffloadSetting([16, 16], np.random.default_rng(1)))
+    on_the_hub, by_label = {"a": 0.62, "b": 0.6}, {"a": 0.5, "b": 0.7}
+    blocks = [Evidence(s, None, 5000, mean, mean, 1e-6) for s, mean in on_the_hub.items()]
+    blocks += [Evidence(s, np.full(256, 0.5), 5000, mean, mean, 1e-6) for s, mean in by_label.items()]
+    policy.learn(blocks * 4, [], 80_000)
+    scores = policy.forecast(["a", "b"], 0.5).scores(np.ones((256, 1)))
+    assert scores.mean(axis=0)[:, 0] == pytest.approx([0.62, 0.6], abs=0.01)

@@ -39,6 +39,9 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, checkout, s
         subprocess.check_output([tmp_path / "venv/bin/hushmatch", "demo", "--json"], cwd=tmp_path, timeout=120)
     )
     assert demo["offloads"] > 500 and demo["trades"] > 50
+    assert demo["direct_offloads"] > 0.9 * demo["offloads"]
+    for figure in (demo["trip_ms"], demo["reading_error_c"]):
+        assert figure["learned"] < (figure["random"] + figure["best"]) / 2, figure
 
 
 def test_devices_suppliers_and_sellers_load_neither_numpy_nor_scipy():
