@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import random
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -83,6 +84,9 @@ class Probe(Caller):
 
     def handle_message(self, content: dict[str, Any], meta: object) -> None:
         self.waiting.pop(content["id"]).set_result(content["readings"])
+
+
+logging.getLogger("mango").setLevel(logging.CRITICAL)  # Each of its clients logs an error as it closes.
 
 
 @contextlib.asynccontextmanager

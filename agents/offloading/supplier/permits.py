@@ -1,6 +1,7 @@
 """Decides whether a device's pass holds at this supplier. That needs no manager, and no hub."""
 
 from bisect import bisect_right
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from hushmatch.agents.runtime.clock import Clock
@@ -19,7 +20,7 @@ from hushmatch.protocol.rounds.history import History
 
 MARK_EVERY_S = 600.0
 REMEMBERED_VOTES = 4096
-REMEMBERED_PERMITS = 50_000
+REMEMBERED_PERMITS, REMEMBERED_FOR_A_DEVICE = 30_000, 32  # A device is asked to show one that was forgotten.
 
 
 class Votes(NamedTuple):
@@ -41,6 +42,7 @@ class Permits:
         self._votes = store.load(VOTES) or Votes(b"", [], [])
         self._recent: dict[bytes, float] = {}  # These are the latest records voted on, and when.
         self._permits: dict[tuple[bytes, bytes], Permit] = {}
+        self._latest: defaultdict[bytes, deque[tuple[bytes, bytes]]] = defaultdict(deque)  # These are by device.
         self._used: dict[tuple[bytes, bytes], float] = {}
 
     def any_may_hold(self) -> bool:
@@ -65,9 +67,7 @@ class Permits:
         if (permit := self._permits.get(key)) is None:
             if not tasks.ticket:
                 return None
-            if len(self._permits) >= REMEMBERED_PERMITS:
-                self._permits = dict(list(self._permits.items())[REMEMBERED_PERMITS // 2 :])
-            permit = self._permits[key] = self._verified(envelope, tasks.under, tasks.ticket)
+            self._remember(key, permit := self._verified(envelope, tasks.under, tasks.ticket))
         if tasks.ticket:
             self._gossip.compare(envelope, permit.granted.revocations)
         if self._clock.now_s() >= permit.until_s:
@@ -82,6 +82,15 @@ class Permits:
         while self._used and self._used[oldest := next(iter(self._used))] <= now_s:
             del self._used[oldest]
         self._used[device, permit.granted.id] = permit.until_s
+
+    def _remember(self, key: tuple[bytes, bytes], permit: Permit) -> None:
+        if len(self._permits) >= REMEMBERED_PERMITS:
+            self._permits = dict(list(self._permits.items())[REMEMBERED_PERMITS // 2 :])
+            self._latest.clear()
+        self._permits[key] = permit
+        (latest := self._latest[key[0]]).append(key)
+        if len(latest) > REMEMBERED_FOR_A_DEVICE:
+            self._permits.pop(latest.popleft(), None)
 
     def _verified(self, envelope: Envelope, id: bytes, ticket: Ticket) -> Permit:
         granted, (header, record) = ticket.granted, self._history.verified(ticket.commit)

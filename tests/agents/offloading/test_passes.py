@@ -6,6 +6,7 @@ import pytest
 from rig import HERE, INF, chain, counters, driver, echo, now, on_sending, replace_key, timed_offloads, virtual
 
 from hushmatch import agents
+from hushmatch.agents.offloading.supplier.permits import REMEMBERED_FOR_A_DEVICE
 from hushmatch.protocol.messages import SealedProposal
 from hushmatch.protocol.offloading.messages import NO_TABLE, Requests, Tasks
 from hushmatch.protocol.offloading.numbers import RESERVED
@@ -237,3 +238,12 @@ async def test_a_great_many_kinds_leave_nothing_behind(site):
     sent = counters(device)["envelopes_out"]
     await asyncio.sleep(20)
     assert counters(device)["envelopes_out"] <= sent + 1 and await device.offload("echo", b"")
+
+
+@virtual
+async def test_a_supplier_keeps_only_a_devices_latest_passes(site):
+    supplier = await site.supplier({"echo": echo})
+    device = await site.device(daily_budget=INF)
+    for context in [None, *[HERE] * 200, None]:
+        await device.offload("echo", b"", context)
+    assert len(driver(supplier).parts.work._permits._permits) == REMEMBERED_FOR_A_DEVICE
