@@ -122,6 +122,10 @@ class DeviceScript(MemberScript):
             Passes(commit=commit, passes=[], proofs=[], orders=[], suppliers=[], view=0, editions={}, maps={})
         )
 
+    async def fork(self) -> None:
+        self.show_commit(self.last_header)  # It may have been shown only in a forged pass so far.
+        await super().fork()
+
     async def market(self) -> None:
         await self.labels()
         await self.unanswered()

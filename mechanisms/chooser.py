@@ -13,6 +13,8 @@ from hushmatch.mechanisms.tally import Estimate
 
 __all__ = ["Chooser", "Option", "PlaceChooser"]
 
+HOPELESS_RUN = 4  # A few bad inputs in a row do not make a server hopeless.
+
 
 class Chooser(Choosing):
     """For the hub route. The broker sees each choice, so this is never given a context."""
@@ -57,9 +59,9 @@ class PlaceChooser(Choosing):
             self._places.add(server, cell, reward, count)
 
     def keeps_failing(self, server: str) -> bool:
-        """Whether a server is benched, has failed more than once in a row, and is not due another try."""
+        """Whether a server is benched, has failed several times in a row, and is not due another try."""
         standing = self._roster.standing(server)
-        return standing.benched_until > 0 and standing.run < -1 and not self._roster.is_due(standing)
+        return standing.benched_until > 0 and standing.run <= -HOPELESS_RUN and not self._roster.is_due(standing)
 
     def skip(self) -> None:
         """Note a task that went through the hub instead. Benched servers' spells run on."""

@@ -35,8 +35,10 @@ class Certifier:
 
     def renew(self, agent: Enrolled, path: Path) -> dict[Path, str]:
         """The files that give an agent new certificates: its config, or others beside where that was."""
-        fields, text = (read_toml(path), path.read_text("utf-8")) if path.exists() else ({}, "")
+        fields, text = (read_toml(path), path.read_text("utf-8-sig")) if path.exists() else ({}, "")
         fresh, written = {"broker": self.for_hub(agent)} if self._broker.certifies else {}, {}
+        if fields:
+            agent.edge = address.socket if (address := _edge(agent, fields)) else None
         if fields and "edge_tls" not in fields:
             if table := self.edge_table(agent, fields, "key_file" in fields.get("identity", {})):
                 text = written[path] = f"{text}\n{tomli_w.dumps({'edge_tls': table}, multiline_strings=True)}"
@@ -69,9 +71,12 @@ def _login(agent: Enrolled) -> str:
     return login_of(agent.name, base64.b64decode(agent.sign_key))
 
 
-def _edge_host(agent: Enrolled, settings: Mapping[str, Any]) -> str | None:
+def _edge(agent: Enrolled, settings: Mapping[str, Any]) -> Address | None:
     try:
-        address = Address.parse(str(settings["edge"])) if "edge" in settings else None
+        return Address.parse(str(settings["edge"])) if "edge" in settings else None
     except ValueError as error:
         raise ConfigError(f"{agent.file}: edge: {error}") from None
-    return address.host if address and address.tls else None
+
+
+def _edge_host(agent: Enrolled, settings: Mapping[str, Any]) -> str | None:
+    return address.host if (address := _edge(agent, settings)) and address.tls else None

@@ -22,7 +22,7 @@ class Enrolled(BaseModel):
     tls_key: str
     edge_key: str | None = None  # This is the public key in its `[edge_tls]`, if it has that table.
     edge_host: str | None = None  # Its certificate names this.
-    edge: str | None = None  # This is the HOST:PORT of the edge that it was enrolled with.
+    edge: str | None = None  # This is the HOST:PORT of its edge, as of its enrolment or last renewal.
     serials: list[str] = []
     expires: datetime | None = None
     revoked: bool = False

@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from hushmatch.agents.offloading.device.passes import RENEW_S
+from hushmatch.agents.offloading.device.surveys import SURVEY_SHARE
 from hushmatch.lab.simulation.fleet_manager import FleetManager
 from hushmatch.lab.simulation.seeded_noise import SeededNoise
 from hushmatch.lab.worlds.tracks import Tracks
@@ -22,8 +24,6 @@ from hushmatch.protocol.values import Secret
 
 DAILY_BUDGET = 9.0
 OUTCOME_EPSILON = 1.0
-RENEW_S = 600.0
-SURVEY_SHARE = 1 / 50
 BATCH = 2000
 TASK_S = 0.05  # A world has no times. Tasks never overlap here, so this changes no choice.
 

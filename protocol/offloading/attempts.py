@@ -129,8 +129,6 @@ class Attempts(Generic[W]):
         crowd = to.lane.loads[to.server] = to.lane.loads[to.server] + 1
         attempt = Attempt(to.lane.numbers.open() if id is None else id, work, to, now, now, crowd)
         attempt.continued = id is not None
-        if to.lesson:
-            to.lane.lessons[to.server] += 1
         self._open[to.lane][attempt.id] = attempt
         self._fire(attempt, "a server is chosen", attempt)
         return attempt
@@ -304,8 +302,6 @@ class Attempts(Generic[W]):
         lane, server = attempt.to.lane, attempt.to.server
         attempt.crowd = max(attempt.crowd, load := lane.loads[server])
         lane.loads[server] = load - 1
-        if attempt.to.lesson:
-            lane.lessons[server] -= 1
         attempt.to.on_leave()
         del (attempts := self._open[lane])[attempt.id]
         if not attempts:

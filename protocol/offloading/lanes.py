@@ -29,7 +29,6 @@ class Lane:
         self.heard_at = self.pinged_at = self.asked_since = self.timed_at = -math.inf
         self.trip_s = 0.0
         self.loads: Counter[str] = Counter()
-        self.lessons: Counter[str] = Counter()  # This many of each server's load are under a fresh label.
         self.unconfirmed: list[int] = []  # These are over, and the supplier has not been told.
         self.refused: deque[bytes] = deque(maxlen=REMEMBERED_TICKETS)  # These are the ids of passes.
         self._rations: dict[str, Ration] = {}

@@ -200,6 +200,9 @@ def test_an_edges_address_is_one_suppliers_and_a_broken_config_is_not_renewed(tm
         "acme is already at"
         in cli("enroll", site.folder, "supplier", "bolt", "--edge", "wss://127.0.0.1:2", ok=False).err
     )
+    site.path("acme").write_text("\ufeff" + site.path("acme").read_text().replace("127.0.0.1:2", "127.0.0.1:3"))
+    cli("renew", site.folder, "acme")
+    cli("enroll", site.folder, "supplier", "bolt", "--edge", "mqtts://127.0.0.1:2")
     assert "--direct takes no names" in cli("enroll", site.folder, "device", "pi", "--direct", "acme", ok=False).err
     site.path("acme").write_text("slots = 2\n" + site.path("acme").read_text())
     before = site.path("manager").read_text()

@@ -121,8 +121,11 @@ async def test_400_offloads_and_trading_outlive_two_kills_of_the_broker_and_of_b
     assert len(done) == 400 and sorted((processes.folder / "runs").read_bytes().splitlines()) == sorted(done)
     assert len(seen) == len(set(seen))
 
+    first, second, third = site.enroll("device", ["first", "second", "third"])  # Each one's pass needs a round.
+    for config in (first, second):
+        cli("offload", config, "reverse")
     cli("prune", site.folder, "--keep", 1)
-    cli("offload", site.enroll("device", ["new"])[0], "reverse")  # Its pass needs another round.
+    cli("offload", third, "reverse")
     logs = cli_json("audit", "rounds", site.folder)["logs"]
     assert all(1 < log["first_round"] <= log["last_round"] and not log["problem"] for log in logs), logs
 

@@ -72,20 +72,15 @@ class Dispatch:
         doubted = lane.heard_at < self._attempts.silence_at and (present is None or place.supplier.name in present)
         return doubted and not lane.silent and now - lane.asked_since < ASKING_S
 
-    def is_held_by_direct_tasks(self, place: Place) -> bool:
-        """Whether the device fills a server, and would not but for the tasks that its context sent there."""
-        load = self._load(place)
-        edge = self._attempts.lane(place.supplier, True)
-        return load - edge.loads[place.server] + edge.lessons[place.server] < place.slots <= load
-
-    def _load(self, place: Place) -> int:
+    def is_filled(self, place: Place) -> bool:
+        """Whether the device's tasks on both routes together take all of a server's slots."""
         lanes = self._attempts.lane(place.supplier, False), self._attempts.lane(place.supplier, True)
-        return sum([lane.loads[place.server] for lane in lanes if not lane.silent])
+        return sum([lane.loads[place.server] for lane in lanes]) >= place.slots
 
     def send(self, offload: Offload, held: HeldPass, place: Place, direct: bool, now: float) -> bool:
         """Say whether the server had room for it."""
         lane = self._attempts.lane(place.supplier, direct)
-        if not lane.has_room(place.server, place.slots, now) or (direct and self._load(place) >= place.slots):
+        if not lane.has_room(place.server, place.slots, now):
             return False
         trip_us = (
             (round(1e6 * lane.trip_s) if direct else None if place.edge else 0)

@@ -36,7 +36,6 @@ class Offload:
     over: bool = False
     own: HeldPass | None = None  # This is the pass for its own label.
     learnable: bool = False  # It drew its own label, and has not been sent anywhere yet.
-    survey: bool = False
     queued: bool = False
     attempts: tuple["Attempt[Offload]", ...] = ()  # These may have started.
     obstacle: str = ""  # This is why it last could not be sent: "busy" or "none".

@@ -16,6 +16,7 @@ from hushmatch.agents.offloading.device.log import OffloadLog
 from hushmatch.agents.offloading.device.offloads import Offload
 from hushmatch.agents.offloading.device.passes import PassKeeper
 from hushmatch.agents.offloading.device.router import Router
+from hushmatch.agents.offloading.device.surveys import Surveys
 from hushmatch.agents.offloading.terms import AgreedTerms
 from hushmatch.agents.runtime.membership import Membership
 from hushmatch.agents.runtime.wiring import Services, Wiring
@@ -53,9 +54,8 @@ class DeviceParts:
         self.in_flight = in_flight = InFlight(codec.me.name, attempts)
         edges = Edges(config, attempts, host, codec, services.from_edge, services.life, turns, out)
         dispatch = Dispatch(attempts, choosers, passes, to_milli(config.outcome_epsilon), codec)
-        router = Router(
-            passes, choosers, edges, dispatch, in_flight, connection, random.Random(host.token(16)), direct, out
-        )
+        surveys = Surveys(random.Random(host.token(16)), connection)
+        router = Router(passes, choosers, edges, dispatch, in_flight, connection, surveys, direct, out)
         self.intake = intake = Intake(labeller, passes, router, session, connection, ledger.clock, out)
         self.endings = endings = Endings(
             in_flight, attempts, router, choosers, passes, session, connection, ledger, log, out

@@ -2,10 +2,9 @@
 
 Nothing that depends on the true context may reach the hub. So `_on_hub` is given no cell, chooses by the hub's own
 lanes and attempts alone, and is reached from the direct route only once every edge has been tried. A survey or a task
-under a fresh label waits for a slot that the device's direct tasks hold: going elsewhere would show where they are.
+under a fresh label is sent only if it cannot meet a slot that a direct task holds: being turned away would show that.
 """
 
-import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
@@ -18,10 +17,10 @@ from hushmatch.agents.offloading.device.held_pass import HeldPass, Place
 from hushmatch.agents.offloading.device.in_flight import InFlight
 from hushmatch.agents.offloading.device.offloads import Offload
 from hushmatch.agents.offloading.device.passes import PassKeeper
+from hushmatch.agents.offloading.device.surveys import Surveys
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.output import Output
 
-SURVEY_SHARE = 1 / 50
 TICK_S = 0.125
 STUCK_IN_A_TURN, STUCK_IN_A_TICK = 8, 1024  # A queue is left for later once this many of its tasks cannot go.
 
@@ -44,13 +43,14 @@ class Router:
         dispatch: Dispatch,
         in_flight: InFlight,
         connection: Connection,
-        rng: random.Random,
+        surveys: Surveys,
         direct: bool,
         out: Output,
     ) -> None:
         self.ask_again: Callable[[Offload, float], None]
         self._passes, self._choosers, self._edges, self._dispatch = passes, choosers, edges, dispatch
-        self._in_flight, self._connection, self._rng, self._direct, self._out = in_flight, connection, rng, direct, out
+        self._in_flight, self._connection, self._surveys, self._out = in_flight, connection, surveys, out
+        self._direct = direct
         self._queues: defaultdict[str, deque[Offload]] = defaultdict(deque)
         self._called: set[str] = set()
         self._passed_over: dict[str, Outcome] = {}  # These hub servers can take no more in this turn, and why.
@@ -59,7 +59,8 @@ class Router:
     def add(self, offloads: Iterable[Offload]) -> None:
         for offload in offloads:
             offload.queued = True
-            offload.survey = self._direct and not offload.own and self._rng.random() < SURVEY_SHARE
+            if self._direct and not offload.own:
+                self._surveys.draw()
             self._queues[offload.kind].append(offload)
             self._called.add(offload.kind)
 
@@ -140,8 +141,9 @@ class Router:
                 if dispatch.is_being_asked(place, now):
                     return Outcome.WAITING
                 continue
-            if place.edge and offload.learnable and dispatch.is_held_by_direct_tasks(place):
-                offload.learnable = _is_patient(offload, now)
+            if offload.learnable and self._may_meet_own_tasks(place):
+                offload.learnable = False
+                self._out.wake_at(now)
                 return Outcome.WAITING
             reach = self._reach(offload, place, now) if place.edge and offload.learnable else Reach.OUT_OF_REACH
             if reach is Reach.STARTING or reach is Reach.SLOW:
@@ -156,29 +158,34 @@ class Router:
     def _by_chooser(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
         if not held.has_edges:
             return self._on_hub(offload, held, now)
-        if offload.survey and (outcome := self._as_survey(offload, held, now)):
-            return outcome
-        outcome = self._on_edge(offload, held, bool(held.edgeless), now)
+        if self._surveys.owed and not offload.attempts and self._as_survey(offload, held, now):
+            return Outcome.SENT
+        has_other = bool(held.edgeless) and not (self._connection.problem or self._connection.in_doubt(now))
+        outcome = self._on_edge(offload, held, has_other, now)
         if outcome is Outcome.SENT or outcome is Outcome.WAITING:
             return outcome
         if (fallback := self._on_hub(offload, held, now)) is Outcome.SENT:
             self._choosers.direct(offload.kind).skip()
         elif fallback is Outcome.NO_SERVER:
-            return self._on_edge(offload, held, False, now) if held.edgeless else outcome
+            return self._on_edge(offload, held, False, now) if has_other else outcome
         return fallback
 
-    def _as_survey(self, offload: Offload, held: HeldPass, now: float) -> Outcome | None:
-        """None if it is to go direct after all."""
+    def _as_survey(self, offload: Offload, held: HeldPass, now: float) -> bool:
+        """Say whether it was sent as one. While the hub or its servers are away, none stays owed."""
         if self._connection.in_doubt(now):
             self._connection.probe(now)
             outcome = Outcome.NO_SERVER
-        elif (outcome := self._on_hub(offload, held, now)) is Outcome.WAITING and _is_patient(offload, now):
-            return outcome
-        offload.survey = False
-        self._out.counters["surveys"] += outcome is Outcome.SENT
-        return outcome if outcome is Outcome.SENT else None
+        else:
+            outcome = self._on_hub(offload, held, now, survey=True)
+        if outcome is Outcome.NO_SERVER:
+            self._surveys.owed = 0
+        return outcome is Outcome.SENT
 
-    def _on_hub(self, offload: Offload, held: HeldPass, now: float) -> Outcome:
+    def _may_meet_own_tasks(self, place: Place) -> bool:
+        """This counts every task in flight, wherever it is, and so says nothing of where that is."""
+        return bool(place.edge) and len(self._in_flight.offloads) > place.slots
+
+    def _on_hub(self, offload: Offload, held: HeldPass, now: float, survey: bool = False) -> Outcome:
         dispatch = self._dispatch
         if self._connection.problem or (offload.attempts and dispatch.is_stranded(offload)):
             return Outcome.NO_SERVER
@@ -191,9 +198,12 @@ class Router:
             place = held.places[name]
             if not dispatch.is_up(held, place, False, now):
                 passed_over[name] = Outcome.WAITING if dispatch.is_being_asked(place, now) else Outcome.NO_SERVER
-            elif offload.survey and dispatch.is_held_by_direct_tasks(place):
+            elif survey and self._may_meet_own_tasks(place):
                 return Outcome.WAITING
             elif dispatch.send(offload, held, place, False, now):
+                if survey:
+                    self._surveys.sent(place, now)
+                    self._out.counters["surveys"] += 1
                 return Outcome.SENT
             else:
                 passed_over[name] = Outcome.BUSY
@@ -213,7 +223,9 @@ class Router:
             reach = self._reach(offload, place, now) if usable else Reach.OUT_OF_REACH
             if reach is Reach.STARTING:
                 return Outcome.WAITING
-            if reach is Reach.SLOW:
+            if reach is Reach.SLOW or (
+                reach is Reach.READY and self._surveys.is_on_its_way(place, now) and dispatch.is_filled(place)
+            ):
                 outcome = Outcome.WAITING
             elif reach is Reach.READY:
                 if dispatch.send(offload, held, place, True, now):
@@ -223,10 +235,6 @@ class Router:
         return outcome
 
     def _reach(self, offload: Offload, place: Place, now: float) -> Reach:
+        """A task spends no more than half of its time waiting for an edge to answer."""
         reach = self._edges.reach(place, offload, now)
-        return reach if reach is Reach.READY or _is_patient(offload, now) else Reach.OUT_OF_REACH
-
-
-def _is_patient(offload: Offload, now: float) -> bool:
-    """A task spends no more than half of its time waiting for one server."""
-    return 2 * now < offload.began_at + offload.deadline_at
+        return reach if reach is Reach.READY or 2 * now < offload.began_at + offload.deadline_at else Reach.OUT_OF_REACH

@@ -222,7 +222,7 @@ async def test_an_edge_shuts_out_a_revoked_device_and_a_device_a_revoked_supplie
 
 @pytest.mark.parametrize("here", [(0.1, 0.1), (0.9, 0.9)])
 @virtual
-async def test_a_fresh_labels_task_waits_for_a_slot_that_a_direct_task_holds(site, here):
+async def test_a_label_goes_without_its_outcome_wherever_a_direct_task_may_hold_its_slot(site, here):
     async def slow(task):
         await asyncio.sleep(0.3)
         return task
@@ -232,14 +232,32 @@ async def test_a_fresh_labels_task_waits_for_a_slot_that_a_direct_task_holds(sit
         broker.fate = lambda *_, at=position: [0.002 + 0.1 * math.dist(here, at)]
     device = await site.device(direct=True, daily_budget=3.0 * 2880, lifetime_budget=INF)
     await routes(device, 40, here)
-    labelled, running = [], driver(device)
+    running, lessons = driver(device), []
+    on_sending(device, Tasks, lambda tasks: lessons.append(tasks.lesson) or tasks)
     for _ in range(10):
         await asyncio.sleep(running.parts.labeller.budget.wait_s(running.services.ledger.clock.now_s()) - 0.01)
         ordinary = asyncio.ensure_future(device.offload("echo", b"", here))
         await asyncio.sleep(0.02)
-        labelled.append((await device.offload("echo", b"", here)).supplier)
+        began = now()
+        await device.offload("echo", b"", here)
+        assert now() - began < 0.8
         await ordinary
-    assert labelled == ["acme"] * 10
+    assert device.epsilon_spent == 33 and len(lessons) >= 20 and not any(lessons)
+
+
+@pytest.mark.parametrize("hub_s", [0.1, None])
+@virtual
+async def test_a_slow_or_silent_hub_does_not_hold_up_an_edge_with_few_slots(site, hub_s):
+    async def work(task):
+        await asyncio.sleep(0.01)
+        return task
+
+    await edge(site, "acme", work, slots=2)
+    device = await site.device(direct=True)
+    await routes(device, 3)
+    site.broker.fate, began = lambda *_: [hub_s] if hub_s else [], now()
+    results = await asyncio.gather(*(device.offload("echo", b"", HERE) for _ in range(400)))
+    assert sum(result.route == "direct" for result in results) > 350 and now() - began < 10
 
 
 @virtual

@@ -160,7 +160,7 @@ def fail_over_at_once(patch):
     ("plant", "symptom"),
     [
         (send_before_storing, ("two records", "lost", "replaced", "ForkDetected", "not committed", "did not resume")),
-        (never_sync, ("lost", "twice", "two records", "ForkDetected", "did not resume")),
+        (never_sync, ("lost", "never paid for", "twice", "two records", "ForkDetected", "did not resume")),
         (commit_on_the_first_ack, ("fails its audit", "raised KeyError")),
         (run_whatever_is_resent, ("ran one task twice",)),
         (forget_ids_on_restart, ("ran one task twice",)),

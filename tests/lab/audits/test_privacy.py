@@ -221,7 +221,8 @@ def test_2_all_that_the_hub_sees_of_a_direct_device():
 
 
 def let_surveys_meet_direct_tasks(patch):
-    patch.setattr(Dispatch, "_load", lambda self, place: 0)
+    patch.setattr(Router, "_may_meet_own_tasks", lambda self, place: False)
+    patch.setattr(Dispatch, "is_filled", lambda self, place: False)
 
 
 @pytest.mark.slow
