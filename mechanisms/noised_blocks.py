@@ -57,13 +57,13 @@ class NoisedBlocks(TradePolicy):
     def block_size(self, task: int, seller: int) -> int:
         """Each block doubles what is known of the pair."""
         self._open[task, seller] = FINISH_BLOCK
-        first = max(1, round(2.3 / math.sqrt(self.setting.epsilon)))
+        first = max(1, round(2.3 / math.sqrt(self.epsilon(task))))
         return max(first, min(MAX_BLOCK, int(self.memory[SCORES, task, seller])))
 
     def learn(self, task: int, seller: int, count: int, total: float) -> None:
         precision, mean, scores, when = self.memory[:, task, seller].tolist()
         precision /= 1 + precision * DRIFT * (self.round - when)
-        seen, variance = _read_block(count, total, self.setting.epsilon)
+        seen, variance = _read_block(count, total, self.epsilon(task))
         if precision and count >= 8 and (seen - mean) ** 2 > SURPRISE**2 * (variance + 1 / precision):
             precision = scores = 0
         mean = (precision * mean + seen / variance) / (precision + 1 / variance)

@@ -8,7 +8,8 @@ import numpy as np
 from hushmatch.lab.simulation.seeded_noise import SeededNoise
 from hushmatch.lab.worlds.world import Indexes, MarketWorld
 from hushmatch.mechanisms.channel_design import Array
-from hushmatch.mechanisms.trade_policy import Ranker, TradePolicy, TradeSetting
+from hushmatch.mechanisms.ranker import Ranker
+from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.values import Secret
 

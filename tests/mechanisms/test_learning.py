@@ -15,8 +15,9 @@ from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.offload_policy import Arrivals, Evidence, Forecast, OffloadSetting, likelihoods_of
 from hushmatch.mechanisms.published_channel import PublishedChannel
+from hushmatch.mechanisms.ranker import Ranker
 from hushmatch.mechanisms.spectrum import Cosines
-from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
+from hushmatch.mechanisms.trade_policy import TradeSetting
 
 
 def runs(stages, epsilon, rounds):

@@ -1,5 +1,7 @@
 """A buyer's part in rounds: the tasks and rankings that it publishes, and its check of each matching."""
 
+import math
+
 from hushmatch.agents.runtime.clock import Clock
 from hushmatch.agents.trading.buyer.matches import TICK_S, Matches, MatchTerms, Shunned
 from hushmatch.agents.trading.buyer.purchases import MatchId, Purchases
@@ -49,8 +51,9 @@ class Demanding:
         forced, self._purchases.changed = self._purchases.changed, False
         tasks = [p.task.listing for p in self._purchases.by_id.values() if p.task and p.call]
         sellers, (suspended, behind) = self._sellers, self._shunned
-        if (rankings := self._ranking.rank([task.id for task in tasks], sellers, only_if_changed=not forced)) is None:
+        if (indices := self._ranking.rank([task.id for task in tasks], sellers, only_if_changed=not forced)) is None:
             return False
+        rankings = [[n for n in (-row).argsort().tolist() if row[n] != -math.inf] for row in indices]
         if suspended or behind:
             rankings = [
                 [n for n in ranking if sellers[n] not in suspended and (task.id, sellers[n]) not in behind]

@@ -10,8 +10,10 @@ import numpy as np
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.policy_guard import policy_guard
 from hushmatch.agents.runtime.store import Store
+from hushmatch.mechanisms.channel_design import Array
 from hushmatch.mechanisms.noise import to_milli
-from hushmatch.mechanisms.trade_policy import Ranker, TradePolicy
+from hushmatch.mechanisms.ranker import Ranker
+from hushmatch.mechanisms.trade_policy import TradePolicy
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Record, Shelf, Urgency
 from hushmatch.protocol.values import Secret
@@ -65,8 +67,8 @@ class Ranking:
         self._policy.round += 1
         self._store.save(ROUNDS_TRADED, self._policy.round, Urgency.LAZY)
 
-    def rank(self, tasks: Sequence[str], sellers: Sequence[str], only_if_changed: bool) -> list[list[int]] | None:
-        """For each task, positions in `sellers`, best first."""
+    def rank(self, tasks: Sequence[str], sellers: Sequence[str], only_if_changed: bool) -> Array | None:
+        """By task and seller, higher for better and −inf for never."""
         if not only_if_changed:
             self._number(tasks, sellers)
         if not self._ranker.refresh() and only_if_changed:
@@ -78,7 +80,7 @@ class Ranking:
             # Noise that was drawn before a restart is drawn again, and so is paid for again.
             self._ledger.unbounded(self._earlier_cost + cost)
         rows = np.array([self._tasks[task] for task in tasks], np.intp)
-        return self._ranker.rankings(rows, np.array([self._sellers[seller] for seller in sellers], np.intp))
+        return self._ranker.indices(rows, np.array([self._sellers[seller] for seller in sellers], np.intp))
 
     def _number(self, tasks: Sequence[str], sellers: Sequence[str]) -> None:
         for numbers, names in ((self._tasks, tasks), (self._sellers, sellers)):

@@ -49,7 +49,8 @@ from hushmatch.lab.testbed import MemorySite
 from hushmatch.lab.testbed.machines import Machine
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.mechanisms import labels, noise, outcomes
-from hushmatch.mechanisms.trade_policy import Ranker, TradeSetting
+from hushmatch.mechanisms.ranker import Ranker
+from hushmatch.mechanisms.trade_policy import TradeSetting
 from hushmatch.protocol.messages import SealedProposal
 from hushmatch.protocol.offloading import numbers
 from hushmatch.protocol.offloading.messages import Report, Requests, Table, TableRequest, Tasks
