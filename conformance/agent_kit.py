@@ -18,9 +18,10 @@ from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import embedded_broker, free_port
 from hushmatch.broker.inbox import attach
-from hushmatch.conformance.coordinator_scripts import ManagerScript, PlatformScript
+from hushmatch.conformance.coordinator_scripts import ManagerScript
 from hushmatch.conformance.device_script import CONTEXT, IN_FLIGHT, LARGE_TEXT, LONG_NOTE, TEXT, DeviceScript
 from hushmatch.conformance.link_checks import StampWatch
+from hushmatch.conformance.platform_script import PlatformScript
 from hushmatch.conformance.report import Failed, Report
 from hushmatch.conformance.stage import ANSWER_S, START_S, Halted, Stage
 from hushmatch.conformance.supplier_script import SupplierScript

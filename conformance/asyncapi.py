@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from hushmatch.protocol import limits
-from hushmatch.protocol.messages import Call, Commit, Proposal
+from hushmatch.protocol.messages import Call, Commit
 from hushmatch.protocol.offloading import messages as offloading
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import BROADCAST
@@ -15,7 +15,7 @@ from hushmatch.protocol.values import Model
 RECORDS: tuple[type[Model], ...] = (
     offloading.OffloadRoster,
     offloading.OffloadBody,
-    trading.TradeRoster,
+    trading.Published,
     trading.TradeBody,
 )
 
@@ -46,17 +46,17 @@ def document() -> dict[str, Any]:
     channels: dict[str, Any] = {}
     for name, message in MESSAGES.items():
         for sender, receiver in ROUTES[message].pairs:
-            keys = [(f"{sender}To{receiver.title()}", "{recipient}")] if message not in (Call, Commit) else []
-            keys += [(f"{sender}Rounds", BROADCAST[sender])] if message in (Call, Proposal, Commit) else []
-            for key, to in keys:
-                parameters = ["prefix", "zone", "sender", *(["recipient"] if to.startswith("{") else [])]
-                blank = {
-                    "address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}",
-                    "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters},
-                }
-                channels.setdefault(key, blank | {"messages": {}})["messages"][name] = {
-                    "$ref": f"#/components/messages/{name}"
-                }
+            if message is Call or (message is Commit and sender == "manager"):
+                key, to = f"{sender}Rounds", BROADCAST[sender]
+            else:
+                key, to = f"{sender}To{receiver.title()}", "{recipient}"
+            parameters = ["prefix", "zone", "sender", *(["recipient"] if to.startswith("{") else [])]
+            blank = {
+                "address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}",
+                "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters},
+            }
+            channel = channels.setdefault(key, blank | {"messages": {}})
+            channel["messages"][name] = {"$ref": f"#/components/messages/{name}"}
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "hushmatch", "version": str(limits.VERSION), "description": DESCRIPTION},

@@ -1,13 +1,12 @@
-"""The kit's scripts for managers and platforms. Its puppets are the members here."""
+"""The kit's script for any coordinator, and for managers. Its puppets are the members here."""
 
 import asyncio
 import os
+from typing import Any
 
-from hushmatch.agents.trading.task import Task
 from hushmatch.conformance.link_checks import check_echoes
-from hushmatch.conformance.stage import ANSWER_S, Heard, Puppet, Stage, garbage, require
+from hushmatch.conformance.stage import ANSWER_S, Puppet, Stage, garbage, require
 from hushmatch.mechanisms.labels import Channel
-from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import root_from
 from hushmatch.protocol.messages import (
@@ -34,24 +33,23 @@ from hushmatch.protocol.offloading.messages import (
     Request,
     Requests,
     Server,
+    SupplierProposal,
 )
 from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.rounds.witness import Witness
 from hushmatch.protocol.topics import WILL
-from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster, Wanted
-from hushmatch.protocol.trading.stability import Market
 from hushmatch.protocol.values import Released, parse
 
 
 class CoordinatorScript:
+    proposal_type: type[Proposal]  # This is the kind that holds the whole record.
+
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.voters: dict[Puppet, Message] = {}
         self.free: dict[Puppet, dict[str, int]] = {}
         self.witness = Witness()
         self._beating: list[Puppet] = []
-        self._call = 0
-        stage.on_heard.append(self._answer_call)
 
     # For each market to define
 
@@ -62,7 +60,7 @@ class CoordinatorScript:
         """Give the coordinator work for one round."""
         raise NotImplementedError
 
-    def check(self, proposal: Proposal) -> list[str]:
+    def check(self, proposal: Any) -> list[str]:
         """Judge a record, and return its voters' names."""
         raise NotImplementedError
 
@@ -80,21 +78,11 @@ class CoordinatorScript:
 
     def beat(self, puppet: Puppet) -> None:
         free = self.free.get(puppet, {})
-        puppet.send(
-            Heartbeat(
-                standing=1, as_of=self.witness.round, free=free, view=2**50, trip_ms=0, moving=False, call=self._call
-            )
-        )
+        puppet.send(Heartbeat(standing=1, as_of=self.witness.round, free=free, view=2**50, trip_ms=0, moving=False))
 
     async def _beat_on(self) -> None:
         while True:
             await asyncio.sleep(limits.HEARTBEAT_S)
-            for puppet in self._beating:
-                self.beat(puppet)
-
-    def _answer_call(self, heard: Heard) -> None:
-        if isinstance(heard.message, Call) and heard.message.number:
-            self._call = heard.message.number
             for puppet in self._beating:
                 self.beat(puppet)
 
@@ -129,7 +117,7 @@ class CoordinatorScript:
         stage, hello = self.stage, Hello(nonce=b"unwelcome", versions=[limits.VERSION])
         await self.join(puppet)
         with stage.checking("SES-14"):
-            await stage.expect(0, Call, "a Call with the number 0", lambda call: not call.number)
+            await stage.expect(0, Call, "a Call")
         await check_echoes(puppet)
         with stage.checking("SES-15"):
             mark = stage.mark()
@@ -151,7 +139,7 @@ class CoordinatorScript:
                 mark, Notice, "a rejoin notice", lambda sent: (sent.code, sent.session) == ("rejoin", 2**52)
             )
         with stage.checking("SES-9"):
-            raw = puppet.send(Heartbeat(standing=7, as_of=0, free={}, view=2**50, trip_ms=0, moving=False, call=0))
+            raw = puppet.send(Heartbeat(standing=7, as_of=0, free={}, view=2**50, trip_ms=0, moving=False))
             await stage.expect(
                 mark, Notice, "a resend notice for an input that it does not hold", lambda sent: sent.code == "resend"
             )
@@ -176,7 +164,7 @@ class CoordinatorScript:
         round = self.witness.round + 1
         proposal = await self.stage.expect(
             mark,
-            Proposal,
+            self.proposal_type,
             f"a Proposal for round {round}",
             lambda p: p.header.round >= round and p.header.attempt > after_attempt,
             within_s=within_s,
@@ -225,6 +213,8 @@ def _offer(kind: str) -> Offer:
 
 
 class ManagerScript(CoordinatorScript):
+    proposal_type = SupplierProposal
+
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         for number in range(2):
@@ -292,7 +282,7 @@ class ManagerScript(CoordinatorScript):
             self.beat(supplier)
         self.request = self.ask()
 
-    def check(self, proposal: Proposal) -> list[str]:
+    def check(self, proposal: SupplierProposal) -> list[str]:
         roster, body = parse(OffloadRoster, proposal.roster), parse(OffloadBody, proposal.body)
         with self.stage.checking("MAN-5"):
             told = self.stage.since(0, Proposal, to=self.bystander.name)
@@ -326,74 +316,3 @@ class ManagerScript(CoordinatorScript):
 
     def _answers(self, granted: Pass) -> bool:
         return granted.device == self.device.name and vars(self.request).items() <= vars(granted).items()
-
-
-class PlatformScript(CoordinatorScript):
-    """Two tasks and two sellers with two stable matchings, so that only the task-optimal one passes."""
-
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
-        self.buyer = stage.puppet("buyer", "kit-buyer")
-        sellers = [stage.puppet("seller", f"kit-seller-{number}") for number in range(2)]
-        self.demand = Demand(
-            version=1,
-            tasks=[Task("a").listing, Task("b").listing],
-            sellers=[s.name for s in sellers],
-            rankings=[[0, 1], [1, 0]],
-        )
-        self.preferences = {
-            seller.name: Preferences(
-                version=1,
-                salt=os.urandom(32),
-                tasks=[Wanted(buyer=None, task=task) for task in tasks],
-                min_price=0,
-                capacity=1,
-            )
-            for seller, tasks in zip(sellers, (["b", "a"], ["a", "b"]), strict=True)
-        }
-        self.voters = {self.buyer: self.demand} | {seller: self.preferences[seller.name] for seller in sellers}
-
-    async def market(self) -> None:
-        mark = self.stage.mark()
-        for puppet in self.voters:
-            await self.seat(puppet)
-        with self.stage.checking("PLT-1"):
-            await self.stage.expect(
-                mark,
-                View,
-                "a View of both sellers",
-                lambda view: sorted(view.present) == self.demand.sellers,
-                to=self.buyer.name,
-            )
-
-    def stir(self) -> None:
-        self.free[self.buyer] = {task.id: 1 for task in self.demand.tasks}
-        self.beat(self.buyer)
-
-    async def commit(self, mark: int, proposal: Proposal) -> Commit:
-        self.free.clear()
-        return await super().commit(mark, proposal)
-
-    def check(self, proposal: Proposal) -> list[str]:
-        market, body = Market(roster := parse(TradeRoster, proposal.roster)), parse(TradeBody, proposal.body)
-        market.check_shape(proposal.header.outcome, body)
-        require(
-            [buyer.tasks for buyer in roster.buyers] == [self.demand.tasks]
-            and body.rankings == [self.demand.commitment()],
-            "it alters the demand",
-        )
-        preferences = [self.preferences[name] for name in roster.sellers if name in self.preferences]
-        require(
-            [p.commitment() for p in preferences] == roster.commitments and body.wants == [1, 1],
-            "it alters a commitment or what tasks want",
-        )
-        choices = market.choices(self.demand)
-        require(
-            body.matches == match_market(market, choices, body.wants, preferences),
-            "it is not the stable matching that is best for the tasks",
-        )
-        for task, ranking in enumerate(choices):
-            market.check_task(body, task, ranking)
-        for seller, own in enumerate(preferences):
-            market.check_seller(body, seller, own)
-        return [self.buyer.name, *roster.sellers]

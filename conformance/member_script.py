@@ -169,10 +169,9 @@ class MemberScript:
 
 class VoterScript(MemberScript):
     standing_type: type[Message]
-    proposal_type: type[Proposal] = Proposal
 
     def show_commit(self, header: Header) -> None:
-        self.boss.send(Commit(header=header))
+        self.boss.send(Commit(header=header), broadcast=self.boss.name == "manager")
 
     async def join(self) -> None:
         await super().join()
@@ -186,26 +185,27 @@ class VoterScript(MemberScript):
         await check_idling(stage)
         with stage.checking("SES-6", vital=True):
             await stage.expect(self.joined_at, Heartbeat, "a Heartbeat")
-            await self._beats_at_once(Call(number=0))
-            if self.boss.name == "platform":
-                await self.roll_call()
+            await self._beats_at_once(Call())
 
     async def roll_call(self) -> Heartbeat:
         """A heartbeat that is up to date with all that has been sent."""
-        mark, number = self.stage.mark(), self.session + self.stage.mark()
-        self.boss.send(Call(number=number))
-        return await self.stage.expect(
-            mark, Heartbeat, "a Heartbeat that answers the Call", lambda beat: beat.call == number
-        )
+        stage, mark = self.stage, self.stage.mark()
+        self.boss.send(NUDGE)
+        stamp = self.boss.stamp
+        with stage.checking("SES-13", vital=True):
+            return await stage.expect(
+                mark,
+                Heartbeat,
+                "a Heartbeat that answers the nudge",
+                lambda beat: stage.envelope_of(beat).echo >= stamp,
+            )
 
-    def propose(self, record: Record, body: Model | None = None) -> Proposal:
-        proposal = self.proposal_type(
-            header=self.header(record),
-            roster=pack(record.roster),
-            body=pack(body or record.body),
-            last_commit=self.last_commit,
-        )
-        self.boss.send(proposal)
+    def proposal(self, header: Header, record: Record) -> Proposal:
+        raise NotImplementedError
+
+    def propose(self, record: Record, shown: Record | None = None) -> Proposal:
+        """`shown` is sent under the record's header, in its place."""
+        self.boss.send(proposal := self.proposal(self.header(record), shown or record))
         return proposal
 
     async def agreed(self, record: Record) -> Header:
@@ -215,7 +215,7 @@ class VoterScript(MemberScript):
             for again in (False, True):
                 if again:
                     mark = stage.mark()
-                    self.boss.send(proposal, broadcast=False)
+                    self.boss.send(proposal)
                 ack = await stage.expect(
                     mark, Ack, "an Ack of the header's hash", lambda ack: ack.record == proposal.header.hash()
                 )

@@ -76,7 +76,7 @@ _ALL = [
     *_each(
         VOTERS,
         SES_5="Send your standing input on joining and on a `resend` notice.",
-        SES_6="Send a `Heartbeat` on joining, and answer a `Call` with one, which repeats a number that is not 0.",
+        SES_6="Send a `Heartbeat` on joining, and answer a `Call` with one.",
         SES_11="With no work and no news, at least double each gap between heartbeats, up to `IDLE_HEARTBEAT_S`, and "
         "publish nothing else.",
     ),
@@ -85,7 +85,7 @@ _ALL = [
         SES_7="Answer `Hello` with `Welcome`, or with a `version` notice if you share no version.",
         SES_8="Answer an envelope of a session that you did not open with a `rejoin` notice.",
         SES_9="Drop an envelope whose serial number is not higher than the last of its session.",
-        SES_14="Broadcast a `Call` with the number 0 when you start.",
+        SES_14="Broadcast a `Call` when you start.",
         SES_15="On a member's will, send it an `Echo` that is `wanted`, and keep its session if it answers.",
     ),
     *_each(
@@ -96,7 +96,7 @@ _ALL = [
     *_each(
         VOTERS,
         RND_1="Acknowledge a right proposal, with a valid signature, and again if it comes again.",
-        RND_2="Never acknowledge a proposal whose roster or body does not match its header.",
+        RND_2="Never acknowledge a proposal that does not match its header.",
         RND_3="Never acknowledge a proposal that alters your own input.",
         RND_4="Never acknowledge a proposal whose outcome fails your check.",
         RND_5="Act only on a record that you acknowledged and whose commit you have verified.",
@@ -177,6 +177,10 @@ _ALL = [
         SEL_1="After a commit, deliver the data for each match to its buyer.",
         SEL_2="Repeat a `Deliver`, at first within 3 s and with no data above `TINY_BYTES`, and answer `Fetch`, until "
         "a `Receipt` comes or `deliver_ms` has passed.",
+        SEL_3="Put your name in your `Preferences`, and sign their commitment as your `waiver`.",
+    ),
+    *_each(
+        ("seller",), False, SEL_4="If your `ranked` is not nil, answer `Listings` with preferences that judge them."
     ),
     *_each(
         ("buyer",),
@@ -186,7 +190,13 @@ _ALL = [
         BUY_5="Refuse a packed datum that is not a plain value.",
     ),
     *_each(("buyer",), False, BUY_4="Let scores affect what you send only through noised sums of disjoint blocks."),
-    *_each(("platform",), PLT_1="Send each buyer a `View` of the sellers whenever it changes."),
+    *_each(
+        ("platform",),
+        PLT_1="Send each buyer a `View` of the sellers, in order of name, soon after it changes.",
+        PLT_2="Send each matched seller its own row and the commit, and tell no other seller of the round.",
+        PLT_3="Send a seller that ranks listings those that suit it and that it has yet to judge.",
+        PLT_4="Tell a buyer within a few seconds which of its tasks no seller accepts.",
+    ),
     *_each(
         ("agent",),
         False,

@@ -10,7 +10,7 @@ from hushmatch.conformance.stage import QUIET_S, Puppet, Stage, require
 from hushmatch.conformance.stream_reader import StreamReader
 from hushmatch.conformance.transfer_checks import LARGE_BYTES, Download, push
 from hushmatch.protocol import limits
-from hushmatch.protocol.messages import Commit, Fetch, Proposal, SealedProposal
+from hushmatch.protocol.messages import Commit, Fetch, Header, Proposal
 from hushmatch.protocol.offloading.messages import (
     NO_TABLE,
     Done,
@@ -27,11 +27,12 @@ from hushmatch.protocol.offloading.messages import (
     Report,
     Results,
     Server,
+    SupplierProposal,
     Tasks,
     Ticket,
 )
 from hushmatch.protocol.offloading.passes import Fleet, in_order, tree_of
-from hushmatch.protocol.values import Released
+from hushmatch.protocol.values import Released, pack
 
 SHORT_COUNT = 50  # These lines fit in a stream's window, however they are cut into parts.
 LONG_COUNT = 4_000_000  # These overfill it, even on the longest link.
@@ -40,13 +41,16 @@ OVERDUE_S = 2.0
 
 class SupplierScript(VoterScript):
     standing_type = Offer
-    proposal_type = SealedProposal
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self.device = stage.puppet("device", "kit-device")
         self.far = stage.puppet("device", "kit-far-device")  # The subject has yet to measure the way there.
         self.epoch = 0
+
+    def proposal(self, header: Header, record: Record) -> SupplierProposal:
+        roster, body = pack(record.roster), pack(record.body)
+        return SupplierProposal(header=header, last_commit=self.last_commit, roster=roster, body=body)
 
     def record(self, kind: str, cheat: str = "", device: str = "kit-device") -> Record:
         name, servers, terms = self.stage.name, self.stage.since(0, Offer)[-1].servers, TERMS.default
@@ -126,10 +130,9 @@ class SupplierScript(VoterScript):
             return lambda: self.propose(self.record("echo", cheat))
 
         stage = self.stage
-        other_body = (right := self.record("echo")).body.model_copy(update={"left_out": ["nobody"]})
-        await self.refuses(
-            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other_body))]
-        )
+        right = self.record("echo")
+        other = Record(right.roster, right.body.model_copy(update={"left_out": ["nobody"]}), right.outcome)
+        await self.refuses("RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other))])
         await self.refuses(
             "RND-3", [("that alters its offer", cheating("offer")), ("that lowers the ceiling", cheating("ceiling"))]
         )

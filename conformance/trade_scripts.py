@@ -3,26 +3,32 @@
 import asyncio
 from collections.abc import Sequence
 
+from hushmatch.agents.trading.platform.roster import TradeRoster
 from hushmatch.conformance.member_script import PACKED_NIL, Record, VoterScript
 from hushmatch.conformance.stage import Stage, require
 from hushmatch.conformance.transfer_checks import Download, push
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import NOTHING
-from hushmatch.protocol.messages import Commit, Fetch, View
+from hushmatch.protocol.identity import verify
+from hushmatch.protocol.messages import Commit, Fetch, Header, View
+from hushmatch.protocol.trading.catalog import Catalog, Page
 from hushmatch.protocol.trading.messages import (
+    BuyerProposal,
     Deliver,
     Demand,
     Listing,
     Preferences,
     Published,
     Receipt,
-    TradeBody,
-    TradeRoster,
+    SellerProposal,
 )
-from hushmatch.protocol.trading.stability import Market
+from hushmatch.protocol.trading.rankings import read_rankings, sellers_hash
+from hushmatch.protocol.trading.record import TradeRecord
+from hushmatch.protocol.trading.stability import Rows
+from hushmatch.protocol.trading.taste import turn
+from hushmatch.protocol.values import pack
 
-Numbers = Sequence[Sequence[int]]
-
+SECOND, FIRST, THIRD, TWIN = range(4)  # A seller's tasks. The twin is another task named `first`.
 LINES = {"first": 200, "second": 30_000}  # A seller's data for each task is this many numbered lines.
 
 
@@ -30,12 +36,10 @@ def data_for(task: str) -> bytes:
     return b"".join(b"%d\n" % number for number in range(1, LINES[task] + 1))
 
 
-def trade_record(
-    roster: TradeRoster, rankings: list[bytes], wants: list[int], matches: Numbers, courted: Numbers
-) -> Record:
-    suitors = Market(roster).suitors(courted)
-    body = TradeBody(rankings=rankings, wants=wants, matches=[list(m) for m in matches], suitors=suitors, left_out=[])
-    return Record(roster, body, body.outcome())
+class Trade(Record):
+    def __init__(self, whole: TradeRecord) -> None:
+        super().__init__(TradeRoster(sheets=[], away=[]), whole.body, whole.outcome)
+        self.whole = whole
 
 
 class SellerScript(VoterScript):
@@ -46,27 +50,38 @@ class SellerScript(VoterScript):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self.buyer = stage.puppet("buyer", "kit-buyer")
-
-    def record(self, matches: Numbers, courted: Numbers, commitment: bytes | None = None) -> Record:
-        """The tasks are `second`, `first` and `third`. Seller 0 is a rival, and seller 1 is the subject."""
-        tasks = [
-            Listing(id=f"id-{n}", name=n, params="{}", price=0, sellers=1, deliver_ms=30_000)
-            for n in ("second", "first", "third")
-        ]
-        roster = TradeRoster(
-            buyers=[Published(buyer=self.buyer.name, credential=self.buyer.codec.credential, tasks=tasks)],
-            sellers=["a-rival", self.stage.name],
-            commitments=[NOTHING, commitment or self.stage.since(0, Preferences)[-1].commitment()],
+        names = {"id-second": "second", "id-first": "first", "id-third": "third", "id-twin": "first"}
+        tasks = [Listing(id=id, name=n, params="{}", price=0, sellers=1, deliver_ms=30_000) for id, n in names.items()]
+        self.catalog = Catalog(
+            [Page(pack(Published(buyer="kit-buyer", credential=self.buyer.codec.credential, tasks=tasks)))]
         )
-        return trade_record(roster, [NOTHING], [1, 1, 1], matches, courted)
+
+    def proposal(self, header: Header, record: Record) -> SellerProposal:
+        """Once it has voted in a round, it holds the catalog."""
+        assert isinstance(record, Trade)
+        return record.whole.for_seller(
+            self.stage.name, header, self.last_commit, self.catalog if self.round > 1 else None
+        )
+
+    def record(self, matches: Sequence[int], suitors: Sequence[int], commitment: bytes | None = None) -> Trade:
+        """The subject's row has these tasks, and a rival has `third`."""
+        name, bits = self.stage.name, bytes([sum(1 << task for task in suitors)])
+        rows = Rows(["a-rival", name], [bytes([1 << THIRD]), bits], [[THIRD], sorted(matches)])
+        commitments = {"a-rival": NOTHING, name: commitment or self.stage.since(0, Preferences)[-1].commitment()}
+        return Trade(TradeRecord(self.catalog, [NOTHING], [[1] * 4], rows, commitments))
+
+    def out_of_turn(self) -> Trade:
+        turns = {task: turn(self.round + 1, "kit-buyer", self.catalog.tasks[task].listing.id) for task in (FIRST, TWIN)}
+        return self.record([max(turns, key=turns.__getitem__)], [FIRST, TWIN])
 
     async def market(self) -> None:
-        stage, stable = self.stage, ([[0], [1], []], [[1, 0], [1], [1, 0]])
-        right, other = self.record(*stable), self.record(*stable)
-        vars(other.body)["left_out"] = ["nobody"]
-        await self.refuses(
-            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))]
-        )
+        stage, stable = self.stage, ([FIRST], [SECOND, FIRST, THIRD])
+        with stage.checking("SEL-3"):
+            own = stage.since(0, Preferences)[-1]
+            require(own.seller == stage.name, "its preferences do not name it")
+            verify(stage.subject_as_peer(self.boss.codec).sign_key, "waiver", own.commitment(), own.waiver)
+        right, other = self.record(*stable), self.record([FIRST], [FIRST])
+        await self.refuses("RND-2", [("whose proof does not lead to its header", lambda: self.propose(right, other))])
         await self.refuses(
             "RND-3",
             [("with another commitment", lambda: self.propose(self.record(*stable, commitment=bytes(range(32)))))],
@@ -76,23 +91,18 @@ class SellerScript(VoterScript):
             [
                 (
                     "in which it and `first` would both rather have each other",
-                    lambda: self.propose(self.record([[1], [0], []], [[1], [1, 0], []])),
+                    lambda: self.propose(self.record([SECOND], [SECOND, FIRST])),
                 ),
-                (
-                    "that leaves it idle while a task wants it",
-                    lambda: self.propose(self.record([[0], [], []], [[1, 0], [], []])),
-                ),
-                (
-                    "that gives it a task it does not accept",
-                    lambda: self.propose(self.record([[], [], [1]], [[], [], [1]])),
-                ),
-                ("that exceeds its capacity", lambda: self.propose(self.record([[1], [1], []], [[1], [1], []]))),
+                ("that leaves it idle while a task wants it", lambda: self.propose(self.record([], [SECOND]))),
+                ("that gives it a task it does not accept", lambda: self.propose(self.record([THIRD], [THIRD]))),
+                ("that exceeds its capacity", lambda: self.propose(self.record([SECOND, FIRST], [SECOND, FIRST]))),
+                ("that gives it one of two equal tasks out of turn", lambda: self.propose(self.out_of_turn())),
             ],
         )
         with stage.checking("RND-5"):
             mark = stage.mark()
             header = await self.agreed(right)
-            self.boss.publish(self.buyer.codec.sign(Commit(header=header)), "a Commit that a buyer signed", "_trading")
+            self.boss.publish(self.buyer.codec.sign(Commit(header=header)), "a Commit that a buyer signed")
             await stage.forbid(mark, Deliver, "before the platform committed")
             self.commit(self.header(other))
             await stage.forbid(mark, Deliver, "on a record that it never checked")
@@ -120,7 +130,7 @@ class SellerScript(VoterScript):
     async def large_delivery(self) -> None:
         self.buyer.stalled = True
         with self.stage.checking("SEL-1", vital=True):
-            deliver, download = await self.delivery(self.record([[1], [0], []], [[1], [0], [1, 0]]), "second")
+            deliver, download = await self.delivery(self.record([SECOND], [SECOND, THIRD]), "second")
             require(await download.over_a_slow_link() == data_for("second"), "it is not the data for `second`")
             self.buyer.send(Receipt(stored=[deliver.id], refused=[]))
 
@@ -134,18 +144,21 @@ class BuyerScript(VoterScript):
         super().__init__(stage)
         self.sellers = [stage.puppet("seller", f"kit-seller-{n}") for n in range(2)]
 
-    async def record(
-        self, *, second_choice: bool = False, rankings: bytes | None = None, price_rise: int = 0
-    ) -> Record:
-        beat = await self.roll_call()
+    def proposal(self, header: Header, record: Record) -> BuyerProposal:
+        return BuyerProposal(header=header, last_commit=self.last_commit, body=pack(record.body))
+
+    async def record(self, *, second_choice: bool = False, rankings: bytes | None = None, price_rise: int = 0) -> Trade:
+        """The subject gets one seller, and a rival buyer the other."""
+        beat, names = await self.roll_call(), [seller.name for seller in self.sellers]
         demand = next(d for d in reversed(self.stage.since(0, Demand)) if d.version == beat.standing)
         tasks = [task.model_copy(update={"price": task.price + price_rise}) for task in demand.tasks]
-        published = Published(buyer=self.stage.name, credential=self.stage.subject.identity.credential, tasks=tasks)
-        roster = TradeRoster(
-            buyers=[published], sellers=[seller.name for seller in self.sellers], commitments=[NOTHING] * 2
-        )
-        self.chosen = Market(roster).choices(demand)[0][second_choice]
-        return trade_record(roster, [rankings or demand.commitment()], [1], [[self.chosen]], [[self.chosen]])
+        buyers = {"a-rival": b"", self.stage.name: self.stage.subject.identity.credential}
+        catalog = Catalog([Page(pack(Published(buyer=b, credential=own, tasks=tasks))) for b, own in buyers.items()])
+        self.chosen = names.index(list(read_rankings(demand, names)[0])[second_choice])
+        got = [int(number == self.chosen) for number in range(2)]
+        rows = Rows(names, [bytes([1 << task]) for task in got], [[task] for task in got])
+        commitments = [NOTHING, rankings or demand.commitment()]
+        return Trade(TradeRecord(catalog, commitments, [[1], [1]], rows, dict.fromkeys(names, NOTHING)))
 
     def deliver(self, commit: bytes, id: int, data: bytes = b"0.5", packed: bool = False) -> int:
         mark, task = self.stage.mark(), self.stage.since(0, Demand)[-1].tasks[0].id
@@ -170,12 +183,18 @@ class BuyerScript(VoterScript):
                 mark,
                 Demand,
                 "a ranking of both sellers",
-                lambda d: sorted(d.sellers) == names and list(map(sorted, d.rankings)) == [[0, 1]],
+                lambda d: d.sellers == sellers_hash(names) and list(map(sorted, read_rankings(d, names))) == [names],
             )
         right, other = await self.record(), await self.record()
-        vars(other.body)["left_out"] = ["nobody"]
+        vars(other.body)["rankings"] = [bytes(range(32)), other.whole.body.rankings[1]]
+        unproved = await self.record()
+        unproved.outcome = NOTHING
         await self.refuses(
-            "RND-2", [("whose body is not the one in its header", lambda: self.propose(right, other.body))]
+            "RND-2",
+            [
+                ("whose body is not the one in its header", lambda: self.propose(right, other)),
+                ("whose rows are not those that sellers are shown", lambda: self.propose(unproved)),
+            ],
         )
         reranked, dearer = await self.record(rankings=NOTHING), await self.record(price_rise=1)
         await self.refuses(

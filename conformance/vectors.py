@@ -7,8 +7,8 @@ from typing import Any
 from nacl.bindings import crypto_box_easy_afternm
 
 from hushmatch.conformance.asyncapi import schemas
+from hushmatch.conformance.trade_vectors import matchings
 from hushmatch.mechanisms.labels import ratio_bound
-from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.fragments import HEAD_BYTES, fragments
@@ -19,8 +19,6 @@ from hushmatch.protocol.offloading.messages import Offered, OffloadBody, Offload
 from hushmatch.protocol.offloading.passes import in_order, tree_of
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import HEARS
-from hushmatch.protocol.trading.messages import Demand, Listing, Preferences, Published, TradeBody, TradeRoster, Wanted
-from hushmatch.protocol.trading.stability import Market, courted
 from hushmatch.protocol.values import Model, Released, Role, pack
 
 NOTE = 'Bytes are written as {"hex": ...}. Each agent is named for its role, in the zone main. No key here is secret.'
@@ -69,7 +67,7 @@ def all_vectors() -> Any:
         | {
             "tables": _tables(),
             "passes": _passes(),
-            "matchings": _matchings(),
+            "matchings": matchings(codec_of("buyer"), codec_of("seller").signer),
             "values": _values(),
             "streams": _streams(),
             "fragments": _fragments(),
@@ -239,45 +237,6 @@ def _passes() -> list[dict[str, Any]]:
         case("a pass is dropped", right, committed=2),
         case("the tie is broken the wrong way", Order(servers=["b/main", "c/main", "a/main"], scores=right.scores)),
         case("a server is left out", in_order({"a/main": 500, "b/main": 900})),
-    ]
-
-
-def _matchings() -> list[dict[str, Any]]:
-    tasks = [
-        Listing(id=name, name=name, params="{}", price=10**6, sellers=1, deliver_ms=30_000)
-        for name in ("air", "noise", "light")
-    ]
-    demand = Demand(version=1, tasks=tasks, sellers=["s0", "s1"], rankings=[[0, 1], [0, 1], [1]])
-    lists = (
-        [Wanted(buyer="buyer", task="noise"), Wanted(buyer=None, task="air")],
-        [Wanted(buyer=None, task="air"), Wanted(buyer=None, task="light"), Wanted(buyer="other", task="noise")],
-    )
-    preferences = [
-        Preferences(version=1, salt=bytes([n]) * 32, tasks=names, min_price=0, capacity=1)
-        for n, names in enumerate(lists)
-    ]
-    buyer = Published(buyer="buyer", credential=codec_of("buyer").credential, tasks=tasks)
-    market = Market(
-        TradeRoster(buyers=[buyer], sellers=demand.sellers, commitments=[p.commitment() for p in preferences])
-    )
-    choices, wants = market.choices(demand), [1, 1, 1]
-
-    def case(why: str, matches: list[list[int]], refused_by: list[str]) -> dict[str, Any]:
-        suitors = market.suitors(map(courted, choices, matches, wants))
-        body = TradeBody(rankings=[demand.commitment()], wants=wants, matches=matches, suitors=suitors, left_out=[])
-        inputs = {"demand": demand, "preferences": preferences}
-        return {
-            "valid": not refused_by,
-            "why": why,
-            "refused_by": refused_by,
-            **inputs,
-            **_record(market.roster, body, body.outcome()),
-        }
-
-    return [
-        case("the stable matching", match_market(market, choices, wants, preferences), []),
-        case("s0 and noise would rather have each other", [[0], [], [1]], ["s0"]),
-        case("s1 does not accept noise", [[0], [1], []], ["s0", "s1"]),
     ]
 
 

@@ -1,18 +1,20 @@
 """Gale and Shapley's deferred acceptance."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from hushmatch.protocol.trading.messages import Preferences
-    from hushmatch.protocol.trading.stability import Market
+from hushmatch.protocol.trading.catalog import Listed
+from hushmatch.protocol.trading.interest import Interest
+from hushmatch.protocol.trading.taste import turn
 
 P = TypeVar("P", bound=Hashable)
 R = TypeVar("R", bound=Hashable)
 
 
 def defer(
-    choices: Mapping[P, Sequence[R]],
+    choices: Mapping[P, Iterable[R]],
     rank_of: Mapping[R, Callable[[P], int | None]],
     quotas: Mapping[P, int],
     capacities: Mapping[R, int],
@@ -22,10 +24,10 @@ def defer(
     `rank_of[receiver](proposer)` is lower for better, and None if the receiver would rather have nobody.
     """
     untried = {proposer: iter(ranking) for proposer, ranking in choices.items()}
-    held: dict[R, dict[int, P]] = {receiver: {} for receiver in rank_of}
+    held: defaultdict[R, dict[int, P]] = defaultdict(dict)
     cutoffs: dict[R, int] = {receiver: -1 for receiver, places in capacities.items() if not places}
-    for first, ranking in choices.items():
-        for _ in range(min(quotas.get(first, 1), len(ranking))):
+    for first in choices:
+        for _ in range(quotas.get(first, 1)):
             proposer, displaced = first, True
             while displaced:
                 displaced = False
@@ -48,15 +50,30 @@ def defer(
 
 
 def match_market(
-    market: "Market", choices: Sequence[Sequence[int]], wants: Sequence[int], sellers: Sequence["Preferences"]
-) -> list[list[int]]:
-    """A trading round's outcome: each task's sellers, in ascending order. Tasks propose."""
-    rank_of = {number: market.ranks(preferences).get for number, preferences in enumerate(sellers)}
-    capacities = {number: preferences.capacity for number, preferences in enumerate(sellers)}
-    return [
-        sorted(matched)
-        for matched in defer(dict(enumerate(choices)), rank_of, dict(enumerate(wants)), capacities).values()
-    ]
+    round: int,
+    tasks: Sequence[Listed],
+    rankings: Sequence[Iterable[str]],
+    wants: Sequence[int],
+    interest: Interest,
+    present: Container[str],
+) -> list[list[str]]:
+    """A trading round's outcome: each task's sellers, in order of name. Tasks propose."""
+    levels = [interest.takers[task.key] for task in tasks]
+    turns = [turn(round, task.buyer, task.listing.id) if count else 0 for task, count in zip(tasks, wants, strict=True)]
+    rank_of: dict[str, Callable[[int], int | None]] = {}
+
+    def rank(seller: str, task: int) -> int:
+        return levels[task][seller] + turns[task]
+
+    def willing(task: int) -> Iterable[str]:
+        for seller in filter(present.__contains__, filter(levels[task].__contains__, rankings[task])):
+            if seller not in rank_of:
+                rank_of[seller] = partial(rank, seller)
+            yield seller
+
+    choices = {task: willing(task) for task in range(len(tasks))}
+    quotas = {task: min(count, len(levels[task])) for task, count in enumerate(wants)}
+    return [sorted(matched) for matched in defer(choices, rank_of, quotas, interest.capacities).values()]
 
 
 def stable_match(

@@ -90,10 +90,9 @@ class Heartbeat(Message):
     """Says that a member is there, and how much it can take on."""
 
     standing: Count = Field(description="The version of its standing input; 0 from a device.")
-    as_of: Count = Field(description="The last committed round that `free` accounts for.")
+    as_of: Count = Field(description="The highest commit that it has seen, which `free` accounts for.")
     free: dict[Name, Count] = Field(description="From a buyer, matches allowed by task id; otherwise empty.")
     view: Count = Field(description="The version of the last `View` it received in this session, or 0.")
-    call: Count = Field(description="The number of the last `Call` it received in this session, or 0.")
     trip_ms: Count = Field(description="From a voter: its round trip to the broker, which a round allows for.")
     moving: bool = Field(description="From a voter: whether payloads may be filling its link to the hub.")
 
@@ -109,9 +108,7 @@ class RevocationList(Message):
 
 
 class Call(Message):
-    """Asks every voter for a `Heartbeat` now, before a proposal or after the coordinator has started."""
-
-    number: Count = Field(description="The heartbeat repeats it, unless it is 0, which follows a start.")
+    """Asks every voter for a `Heartbeat` now, after the coordinator has started or been away."""
 
 
 class Header(Model):
@@ -122,23 +119,24 @@ class Header(Model):
     previous: Hash = Field(description="The hash of the round before; zeros for the first.")
     roster: Hash = Field(description="The hash of the standing inputs.")
     body: Hash = Field(description="The hash of this round's own inputs.")
-    outcome: Hash = Field(description="The Merkle root of the passes, or the hash of the matching.")
+    outcome: Hash = Field(description="The Merkle root of the passes, or of the matched sellers' rows.")
 
     def hash(self) -> bytes:
         return digest_of("record", self.round, self.attempt, self.previous, self.roster, self.body, self.outcome)
 
 
 class Proposal(Message):
-    """A record for voters to check."""
+    """A record, or as much of it as one voter must check. Each role has its own kind."""
 
     header: Header = Field(description="What is acknowledged.")
-    roster: bytes = Field(description="An encoded `OffloadRoster` or `TradeRoster`.")
-    body: bytes = Field(description="An encoded `OffloadBody` or `TradeBody`.")
-    last_commit: bytes = Field(description="The envelope of the previous `Commit`, for those who missed it, or empty.")
+    last_commit: bytes = Field(description="The envelope of a `Commit` that the voter may have missed, or empty.")
 
+    def fits_header(self) -> bool:
+        raise NotImplementedError
 
-class SealedProposal(Proposal):
-    """A `Proposal` that the broker must not read. Each voter is sent its own."""
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        raise NotImplementedError
 
 
 class Ack(Message):

@@ -71,10 +71,10 @@ def storable(value: object) -> Any:
     return msgpack.unpackb(pack(value), strict_map_key=False)
 
 
-def unpack(data: bytes, max_items: int = limits.MAX_ARRAY_ITEMS) -> Any:
+def unpack(data: bytes, max_items: int = limits.MAX_ARRAY_ITEMS, max_pairs: int = limits.MAX_MAP_ITEMS) -> Any:
     """Decode a peer's bytes, within the limits."""
     try:
-        return msgpack.unpackb(data, max_array_len=max_items, max_map_len=limits.MAX_MAP_ITEMS, max_ext_len=0)
+        return msgpack.unpackb(data, max_array_len=max_items, max_map_len=max_pairs, max_ext_len=0)
     except (ValueError, TypeError) as error:
         raise Violation("malformed", "not msgpack within the limits") from error
 

@@ -16,30 +16,27 @@ from hushmatch.protocol.records import Record
 from hushmatch.protocol.rounds.chain import Chain
 from hushmatch.protocol.rounds.coordinator import Rounds
 from hushmatch.protocol.rounds.drafts import CoordinatorMarket
-from hushmatch.protocol.rounds.roll_call import RollCall
 from hushmatch.protocol.sessions.coordinator import Members
 
 BOOTS = Record("agent", "boot", int)
 
 
 class Coordination:
-    """A market is built on `members` and `roll`, and then given to `run`."""
+    """A market is built on `members`, and then given to `run`."""
 
     def __init__(self, services: Services, config: CoordinatorConfig, terms: Terms | None) -> None:
         self._services, self._config = services, config
         boot = (services.store.load(BOOTS) or 0) + 1
         services.store.save(BOOTS, boot)
         self.members = Members(services.codec, services.out, boot, terms, services.host.wall_s)
-        self.roll = RollCall(boot)
 
     def run(self, market: CoordinatorMarket[Any], describe: Callable[[], dict[str, object]]) -> Wiring:
         """`describe` adds the market's own figures to the status."""
-        services, members, roll, log = self._services, self.members, self.roll, RoundLog(self._services.store)
+        services, members, log = self._services, self.members, RoundLog(self._services.store)
         codec, out = services.codec, services.out
         self.rounds = rounds = Rounds(
             market,
             self._resume(log),
-            roll,
             log.append,
             members.is_only_one,
             self._config.deadline_s,
@@ -55,9 +52,8 @@ class Coordination:
             handlers=[
                 (Hello, members.on_hello),
                 (Heartbeat, members.on_heartbeat),
-                (Heartbeat, roll.on_heartbeat),
+                (Heartbeat, rounds.commits.on_heartbeat),
                 (Goodbye, members.on_goodbye),
-                (Goodbye, roll.on_goodbye),
                 (Ack, rounds.on_ack),
                 (Refusal, rounds.on_refusal),
                 (Inquiry, self.status.on_inquiry),

@@ -1,11 +1,13 @@
 """Puts a member's session and a voter's rounds on the driver."""
 
 import contextlib
+from functools import partial
 from typing import Any
 
-from hushmatch.agents.runtime.wiring import MessageHandler, Services, Wiring
+from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.protocol import limits
 from hushmatch.protocol.errors import ForkDetected, HushmatchError
-from hushmatch.protocol.messages import Call, Commit, Echo, Message, Notice, Proposal, SealedProposal, View, Welcome
+from hushmatch.protocol.messages import Call, Commit, Echo, Notice, Proposal, View, Welcome
 from hushmatch.protocol.rounds.history import EARLIER_KEYS, FORKS, LAST_COMMIT, History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
@@ -16,7 +18,7 @@ from hushmatch.protocol.values import pack
 class Membership:
     def __init__(self, services: Services) -> None:
         store, self._store, self._transfers = services.store, services.store, services.transfers
-        self._turns = services.turns
+        self._turns, self._out = services.turns, services.out
         self._proof_file = store.path.with_suffix(".fork")
         earlier_keys, last, forks = store.load(EARLIER_KEYS) or 0, store.load(LAST_COMMIT), dict(store.items(FORKS))
         self.history = History(services.codec, store, earlier_keys, last, forks, str(self._proof_file))
@@ -38,28 +40,27 @@ class Membership:
             abort=[self._keep_proof],
         )
 
-    def voting(self, standing: Standing[Any], voter: Voter[Any], sealed: bool = False) -> Wiring:
-        """The wiring of a member that also votes, on proposals that are broadcast or else sealed to it."""
+    def voting(self, standing: Standing[Any], voter: Voter[Any], proposal: type[Proposal]) -> Wiring:
+        """The wiring of a member that also votes, on proposals of this kind."""
         self.session.heartbeat = standing.heartbeat
         self.session.on_join += [standing.joined, voter.joined]
         self.session.on_news.append(lambda view: self.session.stir(self._turns.now))
-        proposals: list[tuple[type[Message], MessageHandler]] = [
-            (Call, standing.on_call),
-            (Proposal, voter.on_proposal),
-        ]
-        if sealed:
-            proposals = [(SealedProposal, voter.on_proposal)]
         return self.wiring + Wiring(
             handlers=[
                 (Notice, standing.on_notice),
                 (Call, self.session.on_call),
-                *proposals,
+                (proposal, voter.on_proposal),
                 (Commit, voter.on_commit),
             ],
             tick=[standing.tick],
-            step=[lambda now: standing.set_moving(self._transfers.is_moving(now), now)],
+            step=[partial(self._tell_if_moving, standing)],
             drain=[self.session.leave],
         )
+
+    def _tell_if_moving(self, standing: Standing[Any], now: float) -> None:
+        standing.set_moving(moving := self._transfers.is_moving(now), now)
+        if moving:
+            self._out.wake_at(now + limits.HEARTBEAT_S)
 
     def _keep_proof(self, cause: BaseException) -> bool:
         """A fork stops the agent in the middle of a turn, so its proof is stored here."""

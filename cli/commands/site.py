@@ -126,6 +126,10 @@ def enroll(
     collector: Annotated[
         list[str] | None, typer.Option(metavar="TASK=CODE", help="A seller's collector, likewise; best first.")
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PARAM=VALUE,...", help="A seller takes a task with this parameter only at these values."),
+    ] = None,
     agent_class: Annotated[
         str | None, typer.Option("--class", metavar="MODULE:CLASS", help="An agent's class, for `hushmatch run`.")
     ] = None,
@@ -157,7 +161,7 @@ def enroll(
         context=parse_context(context),
     )
     settings |= given(handlers=_code(handler, "--handler"), collectors=_code(collector, "--collector"))
-    settings |= given(direct=direct, edge=edge, **{"class": agent_class})
+    settings |= given(direct=direct, edge=edge, where=_where(where), **{"class": agent_class})
     if server := given(slots=slots, price=price, position=parse_context(position, "--position")):
         if role.lower() != "supplier":
             raise typer.BadParameter("it is for a supplier", param_hint=f"--{next(iter(server))}")
@@ -173,6 +177,18 @@ def enroll(
             f"Note: a release costs {cost:g}, more than the daily budget, so no context will ever be used.",
             file=sys.stderr,
         )
+
+
+def _where(entries: list[str] | None) -> dict[str, list[str]] | None:
+    where: dict[str, list[str]] = {}
+    for entry in entries or ():
+        name, _, listed = entry.partition("=")
+        values = [value.strip() for value in listed.split(",")]
+        if not (name.strip() and all(values)) or "=" in listed:
+            text = f"write {entry!r} as PARAM=VALUE or PARAM=VALUE,VALUE, and repeat the option for another parameter"
+            raise typer.BadParameter(text, param_hint="--where")
+        where.setdefault(name.strip(), []).extend(values)
+    return where or None
 
 
 def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:

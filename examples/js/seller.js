@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { EMPTY, Invalid, hex, ifValid, need, randomId, same } from "./lib/codec.js";
 import { command } from "./lib/command.js";
 import { loadConfig } from "./lib/config.js";
-import { checkMatching, placeOf, wanted } from "./lib/matching.js";
+import { Catalogs, checkRow, commitment, placeOf, wanted } from "./lib/matching.js";
 import { MOVING_RESEND_MS, Member, RESEND_MS, die, now } from "./lib/member.js";
 import { recordHash } from "./lib/records.js";
 import { LEAST_CHUNK_BYTES, TINY_BYTES } from "./lib/schema.js";
@@ -14,6 +14,7 @@ const GRACE_MS = 10_000; // after `deliver_ms`, for a receipt that was lost
 
 class Seller extends Member {
   #checked = new Map(); // by record: the matches that its commit would make
+  #catalogs = new Catalogs();
   #deliveries = new Map();
   #nextId = randomId();
   #moving = false; // as the platform was last told
@@ -23,13 +24,20 @@ class Seller extends Member {
     super(config, { coordinatorName: "platform", inboxes, heartbeatMs: 500, keepaliveS: 15 });
     this.collectors = Object.values(config.collectors).map((collector) => command(collector, config.folder));
     if (!this.collectors.length) throw new Error("the config has no [collectors]");
+    if (config.rank) throw new Error("rank names a Python function, which this seller cannot run; use where");
+    const where = Object.entries(config.where).map(([name, values]) => [name, [values].flat().map(String)]);
     this.preferences = {
       version: 1,
+      seller: this.name,
       salt: randomBytes(32),
       tasks: Object.keys(config.collectors).map(wanted),
       min_price: Math.round(config.min_price * 1e6),
       capacity: config.capacity,
+      where: Object.fromEntries(where),
+      ranked: null,
+      refused: [],
     };
+    this.preferences.waiver = this.identity.sign("waiver", commitment(this.preferences));
   }
 
   heartbeat() {
@@ -41,8 +49,9 @@ class Seller extends Member {
     this.tell(["Preferences", this.preferences], this.heartbeat());
   }
 
-  onCall({ number }) {
-    this.call = number || this.call;
+  onListings() {} // Only a seller that ranks listings itself needs them.
+
+  onCall() {
     if (this.session === null) this.stir();
     else this.tell(this.heartbeat());
   }
@@ -52,14 +61,14 @@ class Seller extends Member {
     this.tell(this.heartbeat());
   }
 
-  onProposal(proposal) {
+  onSellerProposal(proposal) {
     if (proposal.last_commit.length) ifValid(() => this.takeCommit(proposal.last_commit));
     const record = recordHash(proposal.header);
     try {
       const matches = this.#check(proposal);
-      if (!matches) return;
       this.#checked.set(hex(record), matches);
       if (this.#checked.size > MAX_CHECKED) this.#checked.delete(this.#checked.keys().next().value);
+      this.stir(); // Its next heartbeat has a lost commit sent again.
       this.tell(this.heartbeat(), ["Ack", { record, signature: this.identity.sign("ack", record) }]);
     } catch (error) {
       if (!(error instanceof Invalid)) throw error;
@@ -71,7 +80,7 @@ class Seller extends Member {
     const [{ round, previous }, { head }] = [proposal.header, this.history];
     need(round > head.round, "that round is over");
     need(round > head.round + 1 || same(previous, head.hash), "it does not extend the chain");
-    return checkMatching(proposal, this.name, this.preferences)?.map(({ credential, ...task }) => {
+    return checkRow(proposal, this.preferences, this.#catalogs).map(({ credential, ...task }) => {
       const buyer = this.identity.peer(credential);
       need(buyer.role === "buyer" && buyer.name === task.buyer, `the credential is not ${task.buyer}'s`);
       return { task, buyer };
@@ -155,4 +164,4 @@ class Seller extends Member {
 
 process.on("uncaughtException", die);
 if (process.argv.length !== 3) throw new Error("usage: node seller.js CONFIG");
-new Seller(loadConfig(process.argv[2], "seller", { capacity: 1, min_price: 0, collectors: {} }));
+new Seller(loadConfig(process.argv[2], "seller", { capacity: 1, min_price: 0, where: {}, collectors: {} }));

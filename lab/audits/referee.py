@@ -13,10 +13,10 @@ from hushmatch.broker.memory import MemoryBroker
 from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.protocol import limits
-from hushmatch.protocol.messages import Commit, Proposal
+from hushmatch.protocol.messages import Commit
 from hushmatch.protocol.offloading.messages import Report, Request, Requests, Tasks
 from hushmatch.protocol.topics import BROADCAST
-from hushmatch.protocol.trading.messages import Receipt, TradeBody, TradeRoster
+from hushmatch.protocol.trading.messages import BuyerProposal, Receipt, TradeBody
 from hushmatch.protocol.values import parse, unpack
 
 ATTEMPTS = 2
@@ -40,7 +40,7 @@ class Referee:
         self._recovered: set[tuple[int, str, str]] = set()
         self._runs: defaultdict[bytes, list[tuple[str, int, float]]] = defaultdict(list)
         self._crashed_at: dict[str, float] = {}
-        self._proposals: dict[bytes, Proposal | None] = {}  # A proposal becomes None once it has been counted.
+        self._proposals: dict[bytes, BuyerProposal | None] = {}  # A proposal becomes None once it has been counted.
         self._commits: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         self._matched: Counter[str] = Counter()
         self._collected: Counter[str] = Counter()
@@ -65,7 +65,7 @@ class Referee:
         if not heard:
             return
         for message in heard.envelope.messages:
-            if isinstance(message, Proposal) and sender == "platform":
+            if isinstance(message, BuyerProposal):
                 self._proposals.setdefault(message.header.hash(), message)
             elif isinstance(message, Commit):
                 self._committed(sender, message.header.round, message.header.hash())
@@ -85,8 +85,8 @@ class Referee:
         self._require(self._commits[coordinator].setdefault(round, record) == record, "two records for one round")
         if proposal := self._proposals.get(record):
             self._proposals[record] = None
-            sellers = parse(TradeRoster, proposal.roster).sellers
-            self._matched.update(sellers[n] for matched in parse(TradeBody, proposal.body).matches for n in matched)
+            body = parse(TradeBody, proposal.body)
+            self._matched.update(dict(zip(body.sellers, map(len, body.matches), strict=True)))
 
     def crashed(self, name: str) -> None:
         self.crashes += 1

@@ -4,8 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import TypeVar
+from functools import lru_cache
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.file import load_config
@@ -13,8 +12,9 @@ from hushmatch.agents.errors import ConfigError, StorageError
 from hushmatch.agents.runtime.round_log import CHECKPOINT, LoggedRound, RoundLog
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
-from hushmatch.lab.audits.version_1 import Selection, logged_preferences
-from hushmatch.mechanisms.matching import match_market
+from hushmatch.lab.audits.trades import TradeAudit, Voters
+from hushmatch.lab.audits.version_1 import Selection
+from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import NOTHING, digest
@@ -25,12 +25,7 @@ from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.rounds.history import FORKS, LAST_COMMIT
 from hushmatch.protocol.sessions.coordinator import CREDENTIALS
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
-from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster
-from hushmatch.protocol.trading.stability import Market, courted
 from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack, validate
-
-Opening = TypeVar("Opening", Demand, Preferences)
-Voters = list[tuple[str, str]]
 
 
 class Checkpoint(Model):
@@ -56,9 +51,7 @@ class LogAudit:
         self._me, self._site_key = config.identity.codec().me, config.identity.site_key
         self.log = RoundLog(store)
         self._fleet = lru_cache(8)(lambda hash: Fleet(parse(OffloadRoster, self._roster(hash))))
-        self._market = lru_cache(8)(lambda hash: Market(parse(TradeRoster, self._roster(hash))))
-        self._demand = lru_cache(1024)(lambda hash: self._opened(partial(parse, Demand), hash))
-        self._preferences = lru_cache(8192)(lambda hash: self._opened(logged_preferences, hash))
+        self._trades = TradeAudit(self.log, self._roster, self._has_waived)
         self._keys: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
 
     def run(
@@ -115,12 +108,12 @@ class LogAudit:
             raise Violation("chain", "it does not follow the round before")
         if digest("body", logged.body) != header.body:
             raise Violation("record", "its inputs are not those that were signed")
-        voters = (self._offloading if self._me.role == "manager" else self._trading)(header, logged.body)
-        record, acks = header.hash(), unpack(logged.acks)
+        voters = (self._offloading if self._me.role == "manager" else self._trades.check)(header, logged.body)
+        record, acks = header.hash(), unpack(logged.acks, max_pairs=limits.MAX_ARRAY_ITEMS)
         if not isinstance(acks, dict) or len(acks) != len(voters):
             raise Violation("unacknowledged", "it does not have one acknowledgement from each voter")
         for voter in voters:
-            if not any(_signs(key, record, acks.get(voter[1])) for key in self._keys[voter]):
+            if not any(_signs(key, "ack", record, acks.get(voter[1])) for key in self._keys[voter]):
                 raise Violation("unacknowledged", f"{voter[1]} did not acknowledge it")
         return record
 
@@ -133,26 +126,13 @@ class LogAudit:
         fleet.check(header, validate(OffloadBody, fields))
         return [("supplier", offer.supplier) for offer in fleet.roster.offers]
 
-    def _trading(self, header: Header, encoded: bytes) -> Voters:
-        market, body = self._market(header.roster), parse(TradeBody, encoded)
-        market.check_shape(header.outcome, body)
-        choices = [ranking for hash in body.rankings for ranking in market.choices(self._demand(hash))]
-        matches = match_market(
-            market, choices, body.wants, [self._preferences(hash) for hash in market.roster.commitments]
-        )
-        if matches != body.matches or market.suitors(map(courted, choices, matches, body.wants)) != body.suitors:
-            raise Violation("outcome", "the matching is not the stable one that is best for the tasks")
-        return [("buyer", b.buyer) for b in market.roster.buyers] + [("seller", name) for name in market.roster.sellers]
+    def _has_waived(self, seller: str, commitment: bytes, waiver: bytes) -> bool:
+        return any(_signs(key, "waiver", commitment, waiver) for key in self._keys["seller", seller])
 
     def _roster(self, hash: bytes) -> bytes:
         if not isinstance(roster := self.log.input(hash), bytes) or digest("roster", roster) != hash:
             raise Violation("record", "its roster is missing or altered")
         return roster
-
-    def _opened(self, read: Callable[[bytes], Opening], hash: bytes) -> Opening:
-        if not isinstance(data := self.log.input(hash), bytes) or (opened := read(data)).commitment() != hash:
-            raise Violation("record", "an input does not open its commitment")
-        return opened
 
 
 def audit_site(site: Site, progress: Callable[[int, int], None] = lambda *_: None) -> list[Verdict]:
@@ -199,9 +179,9 @@ def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, byte
                 yield from ((agent.name, commit) for commit in (*commits, *(store.get(FORKS, me.sign_key) or ())))
 
 
-def _signs(key: bytes, record: bytes, signature: object) -> bool:
+def _signs(key: bytes, purpose: str, data: bytes, signature: object) -> bool:
     with contextlib.suppress(Violation):
         if isinstance(signature, bytes) and len(signature) == 64:
-            verify(key, "ack", record, signature)
+            verify(key, purpose, data, signature)
             return True
     return False

@@ -1,36 +1,84 @@
 """What the audit needs of protocol version 1, whose rounds stay in the logs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from hushmatch.mechanisms.matching import defer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import MerkleTree, digest_of
 from hushmatch.protocol.messages import Header
-from hushmatch.protocol.trading.messages import Preferences
-from hushmatch.protocol.values import Model, parse, unpack, validate
+from hushmatch.protocol.trading.messages import Listing, Published
+from hushmatch.protocol.values import Count, Model, parse
 
 
-class Version1Preferences(Preferences):
-    """An entry was text. It stood both for a task of that whole name and, if it held a slash, for `BUYER/NAME`."""
+class Demand(Model):
+    tasks: list[Listing]
+    sellers: list[str]
+    rankings: list[list[Count]]
 
-    tasks: list[str]  # type: ignore[assignment]
+    def commitment(self) -> bytes:
+        return digest_of("rankings", [task.id for task in self.tasks], self.sellers, self.rankings)
+
+
+class Preferences(Model):
+    """An entry stood both for a task of that whole name and, if it held a slash, for `BUYER/NAME`."""
+
+    salt: bytes
+    tasks: list[str]
+    min_price: int
+    capacity: int
 
     def commitment(self) -> bytes:
         return digest_of("preferences", self.salt, self.tasks, self.min_price, self.capacity)
 
-    def places(self) -> dict[tuple[str | None, str], int]:
-        places: dict[tuple[str | None, str], int] = {}
-        for place, entry in reversed(list(enumerate(self.tasks))):
-            buyer, _, task = entry.partition("/")
-            places[None, entry] = places[buyer, task] = place
-        return places
+    def ranks(self, buyers: list[Published]) -> dict[int, int]:
+        """By its list, then the higher price, then the lower number."""
+        places = {entry: place for place, entry in reversed(list(enumerate(self.tasks)))}
+        acceptable = [
+            (place, -listing.price, number)
+            for number, (buyer, listing) in enumerate((b.buyer, listing) for b in buyers for listing in b.tasks)
+            if listing.price >= self.min_price
+            and (place := places.get(f"{buyer}/{listing.name}", places.get(listing.name))) is not None
+        ]
+        return {number: rank for rank, (_, _, number) in enumerate(sorted(acceptable))}
 
 
-def logged_preferences(data: bytes) -> Preferences:
-    """Of either version. Their commitments differ, so neither can pass for the other."""
-    match fields := unpack(data):
-        case {"tasks": [str(), *_]}:
-            return validate(Version1Preferences, fields)
-    return validate(Preferences, fields)
+class Traders(Model):
+    """Every seller that was present voted."""
+
+    buyers: list[Published]
+    sellers: list[str]
+    commitments: list[bytes]
+
+
+class Market:
+    def __init__(self, traders: Traders, preferences: Callable[[bytes], Preferences]) -> None:
+        self.voters = [("buyer", b.buyer) for b in traders.buyers] + [("seller", name) for name in traders.sellers]
+        self.numbers = {name: number for number, name in enumerate(traders.sellers)}
+        opened = dict(enumerate(map(preferences, traders.commitments)))
+        if not len(opened) == len(self.numbers) == len(traders.sellers):
+            raise Violation("record", "the commitments do not fit the sellers")
+        self.rank_of = {seller: own.ranks(traders.buyers).get for seller, own in opened.items()}
+        self.capacities = {seller: own.capacity for seller, own in opened.items()}
+
+
+class Trade(Model):
+    rankings: list[bytes]
+    wants: list[Count]
+    matches: list[list[int]]
+
+    def check(self, header: Header, market: Market, demand: Callable[[bytes], Demand]) -> None:
+        """Work the matching out again."""
+        choices = [
+            [market.numbers[name] for name in map(own.sellers.__getitem__, ranking) if name in market.numbers]
+            for own in map(demand, self.rankings)
+            for ranking in own.rankings
+        ]
+        if len(choices) != len(self.wants) or digest_of("matching", self.matches) != header.outcome:
+            raise Violation("record", "the matching does not fit the roster or the header")
+        quotas = {task: min(wants, len(choices[task])) for task, wants in enumerate(self.wants)}
+        matches = defer(dict(enumerate(choices)), market.rank_of, quotas, market.capacities)
+        if list(map(sorted, matches.values())) != self.matches:
+            raise Violation("outcome", "the matching is not the stable one that is best for the tasks")
 
 
 class Server(Model):

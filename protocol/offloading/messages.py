@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hushmatch.protocol import limits
-from hushmatch.protocol.hashing import digest_of
+from hushmatch.protocol.hashing import digest, digest_of
 from hushmatch.protocol.identity import Signer, detach
-from hushmatch.protocol.messages import KindTerms, Message, StandingInput
+from hushmatch.protocol.messages import KindTerms, Message, Proposal, StandingInput
 from hushmatch.protocol.values import (
     Count,
     EpsilonMilli,
@@ -146,6 +146,19 @@ class Complaint(Message):
 
     kind: Kind = Field(description="The kind of task.")
     server: ServerName = Field(description="SUPPLIER/SERVER.")
+
+
+class SupplierProposal(Proposal):
+    """A record of passes, for a supplier to check."""
+
+    roster: bytes = Field(description="An encoded `OffloadRoster`.")
+    body: bytes = Field(description="An encoded `OffloadBody`.")
+
+    def fits_header(self) -> bool:
+        return (digest("roster", self.roster), digest("body", self.body)) == (self.header.roster, self.header.body)
+
+    def size(self) -> int:
+        return len(self.roster) + len(self.body)
 
 
 class Waiting(Message):

@@ -3,7 +3,7 @@
 from hushmatch.protocol.errors import LocalProtocolError
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import verify
-from hushmatch.protocol.messages import Ack, Header, Proposal
+from hushmatch.protocol.messages import Ack, Header
 
 
 class Chain:
@@ -16,7 +16,7 @@ class Chain:
         self.acks: dict[str, bytes] = {}
         self._attempt = 0
 
-    def propose(self, roster: bytes, body: bytes, outcome: bytes, voters: dict[str, bytes]) -> Proposal:
+    def propose(self, roster: bytes, body: bytes, outcome: bytes, voters: dict[str, bytes]) -> Header:
         """Start an attempt. `voters` maps each name to its signing key."""
         if self.record:
             raise LocalProtocolError("one record at a time may be proposed")
@@ -30,7 +30,7 @@ class Chain:
             outcome=outcome,
         )
         self.record, self.awaited, self.acks = header.hash(), dict(voters), {}
-        return Proposal(header=header, roster=roster, body=body, last_commit=self.last_commit)
+        return header
 
     def acknowledge(self, voter: str, ack: Ack) -> bool:
         """Count an acknowledgement, and say whether it was an awaited one."""

@@ -8,17 +8,16 @@ from typing import Generic
 
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Codec, Envelope
-from hushmatch.protocol.messages import Ack, Call, Commit, Proposal, Refusal, SealedProposal
+from hushmatch.protocol.messages import Ack, Commit, Header, Refusal
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.chain import Chain
+from hushmatch.protocol.rounds.commits import Commits
 from hushmatch.protocol.rounds.drafts import CallRequest, CommittedRound, CoordinatorMarket, Draft, T
-from hushmatch.protocol.rounds.roll_call import RollCall
 from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.state_machine import StateMachine
 from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.transfers.path import Mark
-from hushmatch.protocol.values import pack
 
 GRACE_S = 3.0  # After trouble with its own link, a coordinator blames nobody for this long.
 MOVING_PATIENCE_S = 10.0  # A round that cannot do without a voter waits this long while that voter moves data.
@@ -28,8 +27,7 @@ NAMED_DROPOUTS = 20  # The log names at most this many for one attempt.
 @dataclass
 class Attempt(Generic[T]):
     draft: Draft[T]
-    proposal: Proposal
-    signed: bytes  # This is empty if the proposal is sealed.
+    header: Header
     began_at: float
     trip_s: float  # This is the longest of its voters' round trips.
     deadline_at: float
@@ -48,7 +46,6 @@ class Rounds(Generic[T]):
         self,
         market: CoordinatorMarket[T],
         chain: Chain,
-        roll: RollCall,
         keep: Callable[[CommittedRound], None],
         is_needed: Callable[[Seat, float], bool],
         deadline_s: float,
@@ -60,17 +57,19 @@ class Rounds(Generic[T]):
         self.chain = chain
         self.latencies_s: deque[float] = deque(maxlen=256)
         self.dropouts: deque[dict[str, object]] = deque(maxlen=20)
-        self._market, self._roll, self._keep, self._deadline_s = market, roll, keep, deadline_s
+        self.commits = Commits(out)
+        self._market, self._keep, self._deadline_s = market, keep, deadline_s
         self._codec, self._connection, self._out, self._is_needed = codec, connection, out, is_needed
         self._everyone = BROADCAST[codec.me.role]
         self._attempt: Attempt[T] | None = None
-        self._slow_at = -math.inf
+        self._called: list[Seat] = []
+        self._called_at = self._call_ends_at = self._slow_at = -math.inf
         self._leaving = False
         actions: dict[str, Callable[..., None]] = {
-            "broadcast Call": self._call,
+            "nudge those that it names": self._call,
             "close the call": self._close_the_call,
             "send Proposal": self._propose,
-            "store and broadcast Commit": self._commit,
+            "store and send Commit": self._commit,
             "tell the market": self._tell_the_market,
             "abandon it and back that voter off": self._back_the_dropout_off,
             "abandon it and back the silent off": self._back_the_silent_off,
@@ -83,10 +82,13 @@ class Rounds(Generic[T]):
     # Events
 
     def step(self, now: float) -> None:
-        if self.state == "calling" and (not self._roll.awaited or now >= self._roll.ends_at - 1e-6):
+        while self._called and self._called[-1].heard_at >= self._called_at:
+            self._called.pop()
+        if self.state == "calling" and (not self._called or now >= self._call_ends_at - 1e-6):
             self._machine.fire(self, "all answered, or time is up", now)
         if self.state == "collecting" and not self._leaving and not self._connection.problem:
             self._start(self._market.collect(now), now)
+        self.commits.send()
 
     def on_ack(self, envelope: Envelope, ack: Ack) -> None:
         name, now = envelope.sender.name, envelope.received_at
@@ -132,7 +134,7 @@ class Rounds(Generic[T]):
 
     def tick(self, now: float) -> None:
         if self.state == "calling":
-            self._out.wake_at(self._roll.ends_at)
+            self._out.wake_at(self._call_ends_at)
         if attempt := self._attempt:
             if now >= attempt.probe_at - 1e-6:
                 missed = self.state == "proposed" and now >= attempt.deadline_at - 1e-6
@@ -161,35 +163,33 @@ class Rounds(Generic[T]):
     # Actions
 
     def _call(self, request: CallRequest, now: float) -> None:
-        self._roll.open((seat.peer.name for seat in request.awaited), now + request.within_s)
-        call = Call(number=self._roll.number)
-        self._out.send_signed(self._everyone, self._codec.sign(call))
-        self._out.wake_at(self._roll.ends_at)
+        self._called, self._called_at, self._call_ends_at = list(request.awaited), now, now + request.within_s
+        for seat in self._called:
+            self._out.nudge(self._out.path(seat.peer))
+        self._out.wake_at(self._call_ends_at)
 
     def _close_the_call(self, now: float) -> None:
-        self._roll.is_open = False
-        self._start(self._market.called(not self._roll.awaited, now), now)
+        silent, self._called = [seat for seat in self._called if seat.heard_at < self._called_at], []
+        self._start(self._market.called(silent, now), now)
 
     def _propose(self, draft: Draft[T], now: float) -> None:
         keys = {seat.peer.name: seat.peer.sign_key for seat in draft.voters}
-        proposal = self.chain.propose(draft.roster, pack(draft.body), draft.outcome, keys)
-        signed = b"" if draft.sealed else self._codec.sign(proposal)
+        header = self.chain.propose(draft.roster, draft.body, draft.outcome, keys)
         trip_s = max((seat.trip_s for seat in draft.voters), default=0.0)
         deadline_at, probe_at = now + trip_s + self._deadline_s, now + trip_s + self._deadline_s / 4
-        self._attempt = Attempt(draft, proposal, signed, now, trip_s, deadline_at, probe_at)
-        if draft.sealed:
-            self._send_to(draft.voters, self._attempt)
-        else:
-            self._out.send_signed(self._everyone, signed)
+        self._attempt = Attempt(draft, header, now, trip_s, deadline_at, probe_at)
+        self._send_to(draft.voters, self._attempt)
         self._out.wake_at(self._attempt.probe_at)
 
     def _commit(self, attempt: Attempt[T], now: float) -> None:
-        proposal, draft, self._attempt = attempt.proposal, attempt.draft, None
-        header = proposal.header
+        header, draft, self._attempt = attempt.header, attempt.draft, None
         signed_commit = self._codec.sign(Commit(header=header))
         self.chain.commit(signed_commit)
-        self._keep(CommittedRound(header, signed_commit, draft.roster, proposal.body, self.chain.acks, draft.inputs))
-        self._out.send_signed(self._everyone, signed_commit)
+        self._keep(CommittedRound(header, signed_commit, draft.roster, draft.body, self.chain.acks, draft.inputs))
+        if draft.broadcast:
+            self._out.send_signed(self._everyone, signed_commit)
+        else:
+            self.commits.add(draft.voters, header.round, signed_commit, now)
         for seat in draft.voters:
             if taken := draft.taken.get(seat.peer.name):
                 seat.allowance.take(header.round, taken)
@@ -220,12 +220,10 @@ class Rounds(Generic[T]):
         self._send_to(lost, attempt)
 
     def _send_to(self, seats: Sequence[Seat], attempt: Attempt[T]) -> None:
-        sealed = SealedProposal(**vars(attempt.proposal))
         for seat in seats:
-            if attempt.signed:
-                self._out.send_signed(seat.peer.name, attempt.signed)
-            else:
-                self._out.send(seat.peer, sealed, len(sealed.roster) + len(sealed.body))
+            last_commit = self.chain.last_commit if attempt.draft.broadcast else self.commits.carry(seat)
+            proposal = attempt.draft.proposal(seat, attempt.header, last_commit)
+            self._out.send(seat.peer, proposal, proposal.size())
 
     def _restart_the_deadline(self, attempt: Attempt[T], now: float) -> None:
         attempt.deadline_at, attempt.probed_at = now + attempt.trip_s + self._deadline_s, math.inf
@@ -253,7 +251,7 @@ class Rounds(Generic[T]):
         self._back_off(attempt, names, reason, now)
 
     def _back_off(self, attempt: Attempt[T], names: Sequence[str], reason: str, now: float) -> None:
-        seats, round = {seat.peer.name: seat for seat in attempt.draft.voters}, attempt.proposal.header.round
+        seats, round = {seat.peer.name: seat for seat in attempt.draft.voters}, attempt.header.round
         to_blame = attempt.began_at - max(self._slow_at, self._connection.steady_since) > GRACE_S
         for number, name in enumerate(names):
             bar_s = seats[name].back_off(now, now - attempt.began_at, self._deadline_s) if to_blame else 0.0

@@ -1,10 +1,10 @@
 """What passes between a coordinator's rounds and its market."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from hushmatch.protocol.messages import Header
+from hushmatch.protocol.messages import Header, Proposal
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.values import Model
 
@@ -20,16 +20,20 @@ class CallRequest(NamedTuple):
 
 @dataclass
 class Draft(Generic[T]):
-    """A record to propose. `inputs` are stored with it, by hash, for the audit. `result` is the market's own."""
+    """A record to propose. `inputs` are stored with it, by hash, for the audit. `result` is the market's own.
+
+    `proposal` makes a voter's message from the header and a `last_commit`.
+    """
 
     roster: bytes
-    body: Model
+    body: bytes
     outcome: bytes
     voters: Sequence[Seat]
-    taken: Mapping[str, Mapping[str, int]]
+    proposal: Callable[[Seat, Header, bytes], Proposal]
     result: T
+    taken: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     inputs: Mapping[bytes, Model] = field(default_factory=dict)
-    sealed: bool = False  # Only its voters may read the proposal.
+    broadcast: bool = False  # The commit goes to the whole market, and not only to its voters.
 
 
 class CommittedRound(NamedTuple):
@@ -45,8 +49,8 @@ class CoordinatorMarket(Protocol[T]):
     def collect(self, now: float) -> Draft[T] | CallRequest | None:
         """No round is under way. Say what should start, if there is work."""
 
-    def called(self, everyone: bool, now: float) -> Draft[T] | CallRequest | None:
-        """Every voter has answered the call, or its time is up."""
+    def called(self, silent: Sequence[Seat], now: float) -> Draft[T] | CallRequest | None:
+        """Everyone has answered the call, or its time is up."""
 
     def committed(self, result: T, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
         """A draft has become a round."""

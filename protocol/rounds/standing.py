@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from hushmatch.protocol.attendance import Allowance
 from hushmatch.protocol.envelope import Envelope
-from hushmatch.protocol.messages import Call, Heartbeat, Notice, StandingInput, Terms
+from hushmatch.protocol.messages import Heartbeat, Notice, StandingInput, Terms
 from hushmatch.protocol.rounds.history import History
 from hushmatch.protocol.sessions.member import Session
 
@@ -27,7 +27,7 @@ class Standing(Generic[S]):
         self._superseded: deque[tuple[S, float]] = deque(maxlen=RECENT)
         self._statements: deque[tuple[int, dict[str, int]]] = deque(maxlen=RECENT)
         self._earlier_keys = history.earlier_keys
-        self._call, self._moving = 0, False
+        self._moving = False
 
     def replace(self, standing: S, now: float) -> None:
         if self.current:
@@ -74,7 +74,6 @@ class Standing(Generic[S]):
             as_of=as_of,
             free=free,
             view=view,
-            call=self._call,
             trip_ms=self._session.trip_ms,
             moving=self._moving,
         )
@@ -83,17 +82,11 @@ class Standing(Generic[S]):
         if self._earlier_keys != self._history.earlier_keys:  # Rounds count from 1 again.
             self._earlier_keys, self.allowance = self._history.earlier_keys, Allowance()
             self._statements.clear()
-        self._call = 0
         self._tell()
 
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:
         if notice.code == "resend" and self.current:
             self._tell()
-            self._session.beat(envelope.received_at)
-
-    def on_call(self, envelope: Envelope, call: Call) -> None:
-        if call.number:
-            self._call = call.number
             self._session.beat(envelope.received_at)
 
     def _tell(self) -> None:

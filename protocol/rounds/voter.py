@@ -28,8 +28,8 @@ class Checked(NamedTuple, Generic[T]):
 
 
 class VoterMarket(Protocol[T]):
-    def check(self, proposal: Proposal, now: float) -> Checked[T] | None:
-        """Return None if the record leaves this voter out, and raise a `Violation` if it is wrong."""
+    def check(self, proposal: Any, now: float) -> Checked[T]:
+        """Given its role's kind of `Proposal`. Raise a `Violation` if the record is wrong."""
 
     def act(self, header: Header, duties: T, signed_commit: bytes, now: float) -> None:
         """A record that this voter checked has been committed."""
@@ -87,7 +87,7 @@ class Voter(Generic[T]):
                 self.take_commit(proposal.last_commit, now)
             self._history.witness.check(proposal)
             ballot.checked = self._market.check(proposal, now)
-            event = "Proposal passes its check" if ballot.checked else "Proposal leaves it out"
+            event = "Proposal passes its check"
         except Violation as violation:
             ballot.violation, event = violation, "Proposal fails its check"
         self._machine.fire(ballot, event, ballot, now)

@@ -1,7 +1,7 @@
 """Notices when two commits cannot belong to one history."""
 
 from hushmatch.protocol.errors import ForkDetected, Violation
-from hushmatch.protocol.hashing import NOTHING, digest
+from hushmatch.protocol.hashing import NOTHING
 from hushmatch.protocol.messages import Header, Proposal
 
 REMEMBERED_ROUNDS = 1024
@@ -39,7 +39,7 @@ class Witness:
             raise Violation("stale", f"round {header.round} is already committed")
         if header.round == self.round + 1 and header.previous != self._head():
             raise Violation("record", "the proposal does not follow the last commit")
-        if digest("roster", proposal.roster) != header.roster or digest("body", proposal.body) != header.body:
+        if not proposal.fits_header():
             raise Violation("record", "the proposal does not match its header")
 
     def _head(self) -> bytes:

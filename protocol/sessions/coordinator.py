@@ -1,7 +1,7 @@
 """A coordinator's end of its members' sessions: who is there, and what each must be told of the others."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from hushmatch.protocol import limits
@@ -19,6 +19,7 @@ from hushmatch.protocol.topics import COORDINATOR, VOTERS
 from hushmatch.protocol.values import Role
 
 TELL_EVERY_S, TOLD_AT_ONCE = 0.1, 100  # Devices answer a new view with requests, which must not all come at once.
+LOOK_S_PER_VOTER = 1e-4  # A large crowd is searched for absent voters less often.
 
 CREDENTIALS = Shelf("credentials", bytes, bytes)
 """Each voter's credential by its signing key, so that the audit can check its acknowledgements."""
@@ -29,19 +30,28 @@ class Members:
 
     def __init__(self, codec: Codec, out: Output, boot: int, terms: Terms | None, wall_s: Callable[[], float]) -> None:
         self.seats: dict[str, Seat] = {}
-        self.voters: dict[str, Seat] = {}
+        self._voters: dict[str, Seat] = {}
+        self._in_order = True
         self.on_departure: list[Callable[[str, str, float], None]] = []
         self.present_for: Callable[[Role], list[str] | None] = lambda role: None
         self._codec, self._out, self._terms, self._wall_s = codec, out, terms, wall_s
         self._numbers = SessionNumbers(boot)
         self.view = boot << BOOT_SHIFT
         self._untold: dict[Seat, None] = {}
-        self._tell_at = -math.inf
+        self._tell_at = self._look_at = -math.inf
         self._asking = Asking(codec, out)
 
-    def present(self, now: float) -> list[Seat]:
+    @property
+    def voters(self) -> dict[str, Seat]:
+        """In order of name."""
+        if not self._in_order:
+            self._voters, self._in_order = dict(sorted(self._voters.items())), True
+        return self._voters
+
+    def present(self, now: float, among: Iterable[Seat] | None = None) -> list[Seat]:
         """The voters that may take part now, in order of name. Backing off all of a role would help nobody."""
-        up = [seat for seat in self.voters.values() if seat.standing and seat.is_up(now)]
+        among = self.voters.values() if among is None else among
+        up = [seat for seat in among if seat.standing and seat.is_up(now)]
         trusted = [seat for seat in up if seat.is_wanted(now)]
         if len(trusted) == len(up):
             return up
@@ -77,15 +87,20 @@ class Members:
             if seat.is_up(now):
                 self._asking.doubt(seat, now)
 
+    def doubt(self, seat: Seat, now: float) -> None:
+        self._asking.doubt(seat, now)
+
     def on_will(self, name: str, now: float) -> None:
         if (seat := self.seats.get(name)) and seat.is_up(now):
             seat.moving = False  # Whatever filled its link is gone.
             self._asking.doubt(seat, now)
 
     def tick(self, now: float) -> None:
-        for seat in self.voters.values():
-            if seat.standing and (not seat.is_up(now) or (seat.is_missing and seat.rests_until <= now)):
-                self._asking.doubt(seat, now)
+        if now >= self._look_at:
+            self._look_at = now + LOOK_S_PER_VOTER * len(self._voters)
+            for seat in self._voters.values():
+                if seat.standing and (not seat.is_up(now) or (seat.is_missing and seat.rests_until <= now)):
+                    self._asking.doubt(seat, now)
         self._asking.tick(now)
         self._tell(now)
 
@@ -172,14 +187,14 @@ class Members:
         seat = self.seats[peer.name] = known if known and known.peer.role == peer.role else Seat(peer)
         self._depart(seat, "restarted", now)
         seat.peer, seat.session = peer, session
-        self.voters.pop(peer.name, None)
+        self._voters.pop(peer.name, None)
         if peer.role in VOTERS:
-            self.voters = dict(sorted((self.voters | {peer.name: seat}).items()))
+            self._voters[peer.name], self._in_order = seat, False
             self._out.writes.put(CREDENTIALS, peer.sign_key, peer.credential, Urgency.LAZY)
         self._out.note("was joined by the %s %s", peer.role, peer.name)
 
     def _depart(self, seat: Seat, reason: str, now: float) -> None:
-        seat.standing, seat.allowance = None, Allowance()
+        seat.standing, seat.allowance, seat.shown = None, Allowance(), None
         seat.leave()
         self._asking.doubts.pop(seat, None)
         for listener in self.on_departure:

@@ -21,7 +21,7 @@ HEARTBEAT_GROWTH = 4
 
 
 def _idle_heartbeat(view: int) -> Heartbeat:
-    return Heartbeat(standing=0, as_of=0, free={}, view=view, call=0, trip_ms=0, moving=False)
+    return Heartbeat(standing=0, as_of=0, free={}, view=view, trip_ms=0, moving=False)
 
 
 class Session:
@@ -39,6 +39,7 @@ class Session:
         self.heartbeat: Callable[[int], Heartbeat] = _idle_heartbeat
         self._codec, self._history, self._out, self._random_bytes = codec, history, out, random_bytes
         self._coordinator_role, self._heartbeat_s = COORDINATOR[codec.me.role], heartbeat_s(codec.me.role)
+        self.tick_s = self._heartbeat_s  # The role's own timers run at least this often.
         self._terms: Terms | None = None
         self._nonce = random_bytes(16)
         self._serial = self._view = 0
@@ -143,8 +144,7 @@ class Session:
                 listener(view)
 
     def on_call(self, envelope: Envelope, call: Call) -> None:
-        if not call.number:
-            self._speak_soon(envelope.received_at)
+        self._speak_soon(envelope.received_at)
 
     def on_echo(self, envelope: Envelope, echo: Echo) -> None:
         if echo.wanted and envelope.sender is self.coordinator and self.joined:
@@ -159,7 +159,7 @@ class Session:
             return self._out.wake_at(now + self._heartbeat_s)
         if now >= self._speak_at - 1e-6:
             self._machine.fire(self, "time to speak", now)
-        self._out.wake_at(min(self._speak_at, now + self._heartbeat_s))  # The role's own timers run on these ticks.
+        self._out.wake_at(min(self._speak_at, now + self.tick_s))
 
     def leave(self, now: float) -> None:
         if self.state != "left":

@@ -1,18 +1,21 @@
 """The messages and records of the data market."""
 
-from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Annotated
 
 from pydantic import Field
 
 from hushmatch.protocol import limits
-from hushmatch.protocol.hashing import digest_of
-from hushmatch.protocol.messages import Message, StandingInput
-from hushmatch.protocol.values import Count, Hash, Kind, Model, Name, Piece, Size
+from hushmatch.protocol.hashing import digest, digest_of, root_from
+from hushmatch.protocol.messages import Message, Proposal, StandingInput
+from hushmatch.protocol.values import Count, Hash, Kind, Model, Name, Piece, Signature, Size, Text, Token
 
-V = TypeVar("V")
+KEY_BYTES = 16
 
-Sellers = Annotated[list[Name], Field(max_length=limits.MAX_SELLERS)]
+Key = Annotated[bytes, Field(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+Places = Annotated[list[Annotated[int, Field(ge=0, le=limits.MAX_SELLERS)]], Field(max_length=limits.MAX_SELLERS)]
+Step = Annotated[int, Field(ge=-limits.MAX_SELLERS, le=limits.MAX_SELLERS)]
+Values = Annotated[list[Text], Field(max_length=limits.MAX_WHERE_VALUES)]
 
 
 class Listing(Model):
@@ -27,14 +30,23 @@ class Listing(Model):
 
 
 class Demand(StandingInput):
-    """A buyer's standing input."""
+    """A buyer's standing input. Sellers are numbered by their places in a `View`."""
 
     tasks: Annotated[list[Listing], Field(max_length=limits.MAX_TASKS)] = Field(description="What it buys.")
-    sellers: Sellers = Field(description="The sellers that the rankings refer to.")
-    rankings: list[list[Count]] = Field(description="For each task, indexes into `sellers`, best first.")
+    paced: list[Name] = Field(description="The ids of the tasks for which one match uses up all that is `free`.")
+    sellers: Hash = Field(description="The hash of that view's `present`.")
+    order: Places = Field(description="Sellers in the order that the tasks share, best first.")
+    rankings: list[list[Step]] = Field(description="For each task, best first: a seller, or −k for k of `order`.")
+    barred: list[Places] = Field(description="For each task, the sellers of `order` that it never takes.")
 
     def commitment(self) -> bytes:
-        return digest_of("rankings", [task.id for task in self.tasks], self.sellers, self.rankings)
+        ids = [task.id for task in self.tasks]
+        return digest_of("rankings", ids, self.sellers, self.order, self.rankings, self.barred)
+
+    def taken(self, counts: Iterable[int]) -> dict[str, int]:
+        """What a round takes from `free`, by task id, if it gives each task this many sellers."""
+        paced, matched = set(self.paced), zip(self.tasks, counts, strict=True)
+        return {task.id: task.sellers if task.id in paced else count for task, count in matched if count}
 
 
 class Wanted(Model):
@@ -44,57 +56,107 @@ class Wanted(Model):
     task: Kind = Field(description="The task's name.")
 
 
-def entry_for(entries: Mapping[tuple[str | None, str], V], buyer: str | None, task: str) -> V | None:
-    """What a seller lists for this buyer's task, or else for that task of any buyer."""
-    return entries.get((buyer, task), entries.get((None, task)))
-
-
 class Preferences(StandingInput):
     """A seller's standing input. Records show only its salted commitment."""
 
+    seller: Name = Field(description="Its name.")
     salt: Hash = Field(description="Random, and new with each change.")
     tasks: Annotated[list[Wanted], Field(max_length=limits.MAX_WANTED)] = Field(
         description="What it sells, best first."
     )
+    where: dict[Kind, Values] = Field(description="For a parameter's name, the values that it accepts.")
     min_price: Count = Field(description="Tasks that pay less are not acceptable. In millionths.")
     capacity: Annotated[int, Field(ge=0, le=limits.MAX_TASKS)] = Field(description="Tasks it takes in one round.")
+    ranked: list[list[Key]] | None = Field(
+        description="Nil, or the keys of the only listings that it accepts, in groups of equals, best first."
+    )
+    refused: list[Key] = Field(description="The keys of the other listings that it has been shown.")
+    waiver: Signature = Field(description='Over the commitment, with the purpose "waiver".')
 
     def commitment(self) -> bytes:
         tasks = [(wanted.buyer or "", wanted.task) for wanted in self.tasks]
-        return digest_of("preferences", self.salt, tasks, self.min_price, self.capacity)
+        terms = sorted(self.where.items()), self.min_price, self.capacity
+        ranking = int(self.ranked is not None), self.ranked or [], self.refused
+        return digest_of("preferences", self.seller, self.salt, tasks, *terms, *ranking)
 
-    def places(self) -> dict[tuple[str | None, str], int]:
-        """Where each buyer and task first stands in the list."""
-        return {(wanted.buyer, wanted.task): place for place, wanted in reversed(list(enumerate(self.tasks)))}
+
+class Listings(Message):
+    """Shows a seller that ranks listings those which it has yet to judge. It answers with new `Preferences`."""
+
+    new: dict[Name, list[Listing]] = Field(description="By buyer.")
+    gone: list[Key] = Field(description="The keys of listings that it may forget.")
+
+
+class Unsold(Message):
+    """Tells a buyer which of its tasks no seller of the zone accepts. It replaces the last."""
+
+    tasks: Annotated[list[Name], Field(max_length=limits.MAX_TASKS)] = Field(description="Their ids.")
 
 
 class Published(Model):
-    """One buyer's place in the roster."""
+    """One buyer's page of the catalog."""
 
     buyer: Name = Field(description="Its name.")
     credential: bytes = Field(description="Its credential, to which deliveries are sealed.")
     tasks: list[Listing] = Field(description="From its demand.")
 
 
-class TradeRoster(Model):
-    """The standing inputs of a trading round. Its buyers and sellers are the voters."""
+def catalog_hash(pages: Iterable[bytes], task_counts: Iterable[int]) -> bytes:
+    return digest_of("catalog", list(pages), list(task_counts))
 
-    buyers: list[Published] = Field(description="In order of name. Tasks are numbered through this list.")
-    sellers: Sellers = Field(description="In order of name, and numbered so.")
-    commitments: list[Hash] = Field(description="Each seller's commitment to its preferences.")
+
+def row_leaf(catalog: bytes, seller: str, commitment: bytes, suitors: bytes, matches: list[int]) -> bytes:
+    return digest_of("row", catalog, seller, commitment, suitors, matches)
 
 
 class TradeBody(Model):
-    """The inputs and outcome particular to one trading round."""
+    """A trading round's matching. Four arrays have an item for each buyer, and four for each matched seller."""
 
-    rankings: list[Hash] = Field(description="Each buyer's commitment to its rankings.")
-    wants: list[Count] = Field(description="How many sellers each task wants in this round.")
-    matches: list[list[Count]] = Field(description="Each task's sellers, in ascending order.")
-    suitors: bytes = Field(description="A row of bits for each seller: the tasks that have it or would rather.")
-    left_out: list[Name] = Field(description="Members that are silent or backed off.")
+    buyers: list[Name] = Field(description="In order of name. Tasks are numbered through this list.")
+    pages: list[Hash] = Field(description="The hash of each one's `Published`.")
+    rankings: list[Token] = Field(description="Each one's commitment, or empty if it wants nothing and does not vote.")
+    wants: list[list[Count]] = Field(description="How many sellers each of its tasks wants in this round.")
+    sellers: list[Name] = Field(description="In order of name. They all vote.")
+    commitments: list[Hash] = Field(description="Each one's commitment.")
+    suitors: list[bytes] = Field(description="A bit for each task that has it, or would rather.")
+    matches: list[list[Count]] = Field(description="Its tasks, in ascending order.")
 
-    def outcome(self) -> bytes:
-        return digest_of("matching", self.matches)
+    def leaves(self) -> Iterator[bytes]:
+        catalog = catalog_hash(self.pages, map(len, self.wants))
+        rows = zip(self.sellers, self.commitments, self.suitors, self.matches, strict=True)
+        return (row_leaf(catalog, *row) for row in rows)
+
+
+class BuyerProposal(Proposal):
+    """A trading record, for a buyer to check."""
+
+    body: bytes = Field(description="An encoded `TradeBody`.")
+
+    def fits_header(self) -> bool:
+        return digest("body", self.body) == self.header.body
+
+    def size(self) -> int:
+        return len(self.body)
+
+
+class SellerProposal(Proposal):
+    """One seller's row of a trading record, and the proof that buyers check the same row."""
+
+    seller: Name = Field(description="Its name.")
+    commitment: Hash = Field(description="As in the `TradeBody`.")
+    suitors: bytes = Field(description="Likewise.")
+    matches: list[Count] = Field(description="Likewise.")
+    proof: list[Hash] = Field(description="From the row's leaf to the header's outcome.")
+    catalog: Hash = Field(description="The catalog's hash.")
+    pages: list[Hash] = Field(description="The body's `pages`, or empty if the seller holds this catalog.")
+    published: list[bytes] = Field(description="Those of them that it does not hold, each an encoded `Published`.")
+
+    def fits_header(self) -> bool:
+        leaf = row_leaf(self.catalog, self.seller, self.commitment, self.suitors, self.matches)
+        return root_from(leaf, self.proof) == self.header.outcome
+
+    def size(self) -> int:
+        return 1024 + len(self.suitors) + 34 * len(self.pages) + sum(map(len, self.published))
 
 
 class Deliver(Message):

@@ -1,101 +1,113 @@
 """How sellers and buyers check a matching.
 
-A record lists each seller's *suitors*: the tasks that have it, or would rather have it than what they got. Buyers
-confirm that list against their rankings, and each seller confirms that it prefers what it got to every other suitor.
-Every blocking pair has a seller in it, so all acknowledgements together prove stability with no list opened.
+A record has a row for each matched seller, with its *suitors*: the tasks that have it, or would rather have it than
+what they got. Buyers confirm those against their rankings, and each seller that it prefers what it got to every other
+suitor. An unmatched seller has no row and no vote. Its waiver, which signs its preferences, shows that it turns down
+all its suitors. Every blocking pair has a seller in it, so acknowledgements and waivers together prove stability.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody, TradeRoster, entry_for
+from hushmatch.protocol.hashing import MerkleTree
+from hushmatch.protocol.trading.catalog import Catalog, Listed
+from hushmatch.protocol.trading.messages import SellerProposal, TradeBody
+from hushmatch.protocol.trading.taste import Taste, turn
 
 
-class Market:
-    """A roster's tasks and sellers, numbered as records number them."""
-
-    def __init__(self, roster: TradeRoster) -> None:
-        if len(roster.commitments) != len(roster.sellers):
-            raise Violation("record", "the commitments do not fit the sellers")
-        self.roster = roster
-        self.tasks = [(buyer, listing) for buyer in roster.buyers for listing in buyer.tasks]
-        self.row_bytes = (len(self.tasks) + 7) // 8
-        self._ranks: dict[Hashable, dict[int, int]] = {}
-
-    @cached_property
-    def seller_numbers(self) -> dict[str, int]:
-        numbers = {name: number for number, name in enumerate(self.roster.sellers)}
-        if len(numbers) != len(self.roster.sellers):
-            raise Violation("record", "a seller is listed twice")
-        return numbers
-
-    def ranks(self, preferences: Preferences) -> dict[int, int]:
-        """Each acceptable task's rank with a seller: by its list, then the higher price, then the lower number."""
-        places = preferences.places()
-        key = preferences.min_price, tuple(places.items())
-        if key not in self._ranks:
-            if len(self._ranks) > 2 * len(self.roster.sellers):
-                self._ranks.clear()
-            acceptable = [
-                (index, -listing.price, number)
-                for number, (buyer, listing) in enumerate(self.tasks)
-                if listing.price >= preferences.min_price
-                and (index := entry_for(places, buyer.buyer, listing.name)) is not None
-            ]
-            self._ranks[key] = {number: rank for rank, (_, _, number) in enumerate(sorted(acceptable))}
-        return self._ranks[key]
-
-    def choices(self, demand: Demand) -> list[list[int]]:
-        """A buyer's rankings in this roster's numbers, without the sellers who are absent."""
-        numbers = [self.seller_numbers.get(name) for name in demand.sellers]
-        return [[n for index in ranking if (n := numbers[index]) is not None] for ranking in demand.rankings]
-
-    def suitors(self, courted: Iterable[Iterable[int]]) -> bytes:
-        """Encode, for each task in turn, the sellers that it courts."""
-        rows = bytearray(self.row_bytes * len(self.roster.sellers))
-        for task, sellers in enumerate(courted):
-            byte, bit = task >> 3, 1 << (task & 7)
-            for seller in sellers:
-                rows[seller * self.row_bytes + byte] |= bit
-        return bytes(rows)
-
-    def check_shape(self, outcome: bytes, body: TradeBody) -> None:
-        fits = (
-            len(body.wants) == len(body.matches) == len(self.tasks)
-            and len(body.rankings) == len(self.roster.buyers)
-            and len(body.suitors) == self.row_bytes * len(self.roster.sellers)
-        )
-        if not fits or body.outcome() != outcome:
-            raise Violation("record", "the matching does not fit the roster or the header")
-
-    def check_seller(self, body: TradeBody, seller: int, preferences: Preferences) -> list[int]:
-        """The tasks matched to a seller, if it accepts them and turned down no task that it likes better."""
-        ranks = self.ranks(preferences)
-        mine = [task for task, sellers in enumerate(body.matches) if seller in sellers]
-        if len(mine) > preferences.capacity or any(task not in ranks for task in mine):
-            raise Violation("outcome", "this seller got a task that it does not accept, or too many")
-        worst = max((ranks[task] for task in mine), default=0) if len(mine) == preferences.capacity else len(ranks)
-        row = int.from_bytes(body.suitors[seller * self.row_bytes : (seller + 1) * self.row_bytes], "little")
-        for task, rank in ranks.items():
-            if rank >= worst:
-                break
-            if row >> task & 1 and task not in mine:
-                raise Violation("outcome", "the matching is not stable")
-        return mine
-
-    def check_task(self, body: TradeBody, task: int, choices: Sequence[int]) -> None:
-        """Confirm that a task got only sellers it ranked, and is shown as a suitor of all it would rather have."""
-        matched = body.matches[task]
-        if len(set(matched)) != len(matched) or len(matched) > body.wants[task] or not set(matched) <= set(choices):
-            raise Violation("outcome", "a task got a seller that it did not rank, or too many")
-        column, bit = body.suitors[task >> 3 :: self.row_bytes], 1 << (task & 7)
-        if not all(column[seller] & bit for seller in courted(choices, matched, body.wants[task])):
-            raise Violation("outcome", "a seller is not told that a task would rather have it")
+class Rows(NamedTuple):
+    sellers: list[str]
+    suitors: list[bytes]
+    matches: list[list[int]]
 
 
-def courted(choices: Sequence[int], matched: Sequence[int], wants: int) -> Sequence[int]:
+def courted(ranking: Iterable[str], matched: Collection[str], wants: int, among: Container[str]) -> Iterator[str]:
     """The sellers that a task has, or would rather have: all that it ranks, unless it is full."""
-    if len(matched) < wants:
-        return choices
-    return choices[: max(map(choices.index, matched), default=-1) + 1]
+    unmet = set(matched)
+    for seller in filter(among.__contains__, ranking) if wants else ():
+        yield seller
+        unmet.discard(seller)
+        if not unmet and len(matched) >= wants:
+            return
+
+
+def rows_of(rankings: Sequence[Iterable[str]], matches: Sequence[Collection[str]], wants: Sequence[int]) -> Rows:
+    """Turn each task's sellers into each matched seller's row."""
+    tasks_of = defaultdict(list)
+    for task, matched in enumerate(matches):
+        for seller in matched:
+            tasks_of[seller].append(task)
+    suitors = dict.fromkeys(sorted(tasks_of), 0)
+    for task, matched in enumerate(matches):
+        for seller in courted(rankings[task], matched, wants[task], suitors):
+            suitors[seller] |= 1 << task
+    width = (len(matches) + 7) // 8
+    bits = [row.to_bytes(width, "little") for row in suitors.values()]
+    return Rows(list(suitors), bits, [tasks_of[seller] for seller in suitors])
+
+
+class Matching:
+    """A body whose shape and outcome have been checked, as buyers read it."""
+
+    def __init__(self, body: TradeBody, outcome: bytes) -> None:
+        self.body = body
+        self.firsts = list(accumulate(map(len, body.wants), initial=0))  # These number each buyer's first task.
+        self.places = {buyer: place for place, buyer in enumerate(body.buyers)}
+        self._suitors = {s: int.from_bytes(bits, "little") for s, bits in zip(body.sellers, body.suitors, strict=False)}
+        fits = (
+            len(self.places) == len(body.buyers) == len(body.pages) == len(body.rankings) == len(body.wants)
+            and len(self._suitors)
+            == len(body.sellers)
+            == len(body.commitments)
+            == len(body.suitors)
+            == len(body.matches)
+            and all(_are_tasks(tasks, self.firsts[-1]) for tasks in body.matches)
+        )
+        if not fits or MerkleTree(list(body.leaves())).root != outcome:
+            raise Violation("record", "the matching does not fit its tasks or the header")
+        self.sellers_of: list[list[str]] = [[] for _ in range(self.firsts[-1])]
+        for seller, tasks in zip(body.sellers, body.matches, strict=True):
+            for task in tasks:
+                self.sellers_of[task].append(seller)
+
+    def check_task(self, task: int, ranking: Iterable[str], wants: int) -> list[str]:
+        """A task's sellers, if it ranked them all and is shown as a suitor in every row that it would rather have."""
+        matched = self.sellers_of[task]
+        suits = list(courted(ranking, matched, wants, self._suitors))
+        if len(matched) > wants or not set(matched).issubset(suits):
+            raise Violation("outcome", "a task got a seller that it did not rank, or too many")
+        if not all(self._suitors[seller] >> task & 1 for seller in suits):
+            raise Violation("outcome", "a seller is not told that a task would rather have it")
+        return matched
+
+
+def suitors_in(row: SellerProposal, catalog: Catalog) -> dict[int, Listed]:
+    if len(row.suitors) != (len(catalog.tasks) + 7) // 8 or not _are_tasks(row.matches, len(catalog.tasks)):
+        raise Violation("record", "the row does not fit the catalog")
+    bits = int.from_bytes(row.suitors, "little")
+    return {number: task for number, task in enumerate(catalog.tasks) if bits >> number & 1}
+
+
+def check_row(row: SellerProposal, catalog: Catalog, taste: Taste, capacity: int) -> list[Listed]:
+    """The tasks matched to a seller, if it accepts them and turned down no suitor that it likes better."""
+
+    def rank(task: Listed) -> int | None:
+        level = taste.level(task)
+        return None if level is None else level + turn(row.header.round, task.buyer, task.listing.id)
+
+    suitors, mine = suitors_in(row, catalog), [catalog.tasks[number] for number in row.matches]
+    ranks = [own for own in map(rank, mine) if own is not None]
+    if len(mine) > capacity or len(ranks) < len(mine):
+        raise Violation("outcome", "this seller got a task that it does not accept, or too many")
+    worst = max(ranks, default=-1) if len(mine) == capacity else None
+    for number in suitors.keys() - row.matches:
+        if (other := rank(suitors[number])) is not None and (worst is None or other < worst):
+            raise Violation("outcome", "the matching is not stable")
+    return mine
+
+
+def _are_tasks(numbers: list[int], count: int) -> bool:
+    return numbers == sorted(set(numbers)) and max(numbers, default=-1) < count

@@ -265,7 +265,7 @@ def pose_as_the_holder(driver, permit, envelope, tasks):
 
 def tell_every_supplier(driver, send, peer, message, *size):
     seats = driver.parts.coordination.members.voters.values()
-    for each in [seat.peer for seat in seats] if isinstance(message, messages.SealedProposal) else [peer]:
+    for each in [seat.peer for seat in seats] if isinstance(message, offloading.SupplierProposal) else [peer]:
         path = send(each, message, *size)
     return path
 
@@ -383,10 +383,9 @@ BROKEN = [
     ("SES-8", "platform", never_send(messages.Notice, lambda notice: notice.code == "rejoin")),
     ("SES-9", "manager", take_replays),
     ("RND-1", "seller", alter(messages.Ack, lambda ack: {"signature": bytes(64)})),
-    *(
-        ("RND-2", role, receive(messages.SealedProposal if role == "supplier" else messages.Proposal, skip_the_hashes))
-        for role in VOTERS
-    ),
+    ("RND-2", "supplier", receive(offloading.SupplierProposal, skip_the_hashes)),
+    ("RND-2", "buyer", receive(trading.BuyerProposal, skip_the_hashes)),
+    ("RND-2", "seller", receive(trading.SellerProposal, skip_the_hashes)),
     *(("RND-3", role, overlook("parts.market.check", "input", no_duties)) for role in VOTERS),
     *(("RND-4", role, overlook("parts.market.check", "outcome", no_duties)) for role in VOTERS),
     ("RND-5", "seller", wrap("parts.market.check", act_at_once)),
@@ -439,6 +438,10 @@ BROKEN = [
     ("BUY-2", "buyer", alter(trading.Receipt, lambda sent: {"stored": []})),
     ("BUY-3", "buyer", wrap("parts.market.act", forget_spending)),
     ("BUY-5", "buyer", misread(trading.Deliver, packed=False)),
+    ("SEL-3", "seller", alter(trading.Preferences, lambda sent: {"waiver": bytes(64)})),
+    ("PLT-2", "platform", alter(trading.SellerProposal, lambda sent: {"proof": []})),
+    ("PLT-3", "platform", never_send(trading.Listings)),
+    ("PLT-4", "platform", never_send(trading.Unsold)),
     ("PLT-1", "platform", never_send(messages.View)),
 ]
 

@@ -20,8 +20,10 @@ from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster, P
 from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.offloading.streams import Inflow
 from hushmatch.protocol.routes import MESSAGES
-from hushmatch.protocol.trading.messages import Preferences, TradeBody, TradeRoster
-from hushmatch.protocol.trading.stability import Market
+from hushmatch.protocol.trading.catalog import Catalog, Page
+from hushmatch.protocol.trading.messages import Preferences, SellerProposal
+from hushmatch.protocol.trading.stability import check_row
+from hushmatch.protocol.trading.taste import Taste
 from hushmatch.protocol.values import parse
 
 VECTORS = json.loads(
@@ -77,13 +79,14 @@ def test_the_vectors_for_tables_passes_and_matchings():
         )
     assert VECTORS["passes"][0]["decoded"]["body"]["orders"][0]["servers"] == ["b/main", "a/main", "c/main"]
     for v in VECTORS["matchings"]:
-        market, body = Market(parse(TradeRoster, v["roster"])), parse(TradeBody, v["body"])
+        rows, preferences = [SellerProposal(**row) for row in v["for_sellers"]], v["preferences"]
         refusing = [
-            f"s{n}"
-            for n, own in enumerate(v["preferences"])
-            if not passes(market.check_seller, body, n, Preferences(**own))
+            row.seller
+            for row, own in zip(rows, (Preferences(**own) for own in preferences), strict=True)
+            if not passes(check_row, row, Catalog(list(map(Page, row.published))), Taste(own), own.capacity)
         ]
-        assert refusing == v["refused_by"]
+        assert refusing == v["refused_by"] and all(row.fits_header() for row in rows)
+        assert v["rankings"] == [["s0", "s1"], ["s0", "s1"], ["s1"]]
 
 
 @pytest.mark.parametrize("vector", VECTORS["values"], ids=lambda vector: vector["why"])

@@ -10,8 +10,14 @@ from matching.games import StableMarriage
 from hushmatch.mechanisms import stable_match
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.trading.messages import Listing, Preferences, Published, TradeBody, TradeRoster, Wanted
-from hushmatch.protocol.trading.stability import Market, courted
+from hushmatch.protocol.hashing import NOTHING
+from hushmatch.protocol.messages import Header
+from hushmatch.protocol.trading.catalog import Catalog, Page
+from hushmatch.protocol.trading.interest import Interest
+from hushmatch.protocol.trading.messages import Listing, Preferences, Published, Wanted
+from hushmatch.protocol.trading.record import TradeRecord
+from hushmatch.protocol.trading.stability import Matching, check_row, courted, rows_of
+from hushmatch.protocol.values import pack
 
 
 def lists(rng, owners, others):
@@ -85,33 +91,35 @@ def test_bad_lists_are_named(arguments, message):
 
 @given(st.integers(0, 10**6))
 def test_all_voters_accept_exactly_the_stable_matchings(seed):
-    rng, tasks, sellers = random.Random(seed), [0, 1, 2], [0, 1, 2]
+    rng, tasks, sellers = random.Random(seed), [0, 1, 2], ["x", "y", "z"]
     choices, liked = lists(rng, tasks, sellers), lists(rng, sellers, tasks)
-    wants, capacities = [rng.randint(0, 2) for _ in tasks], [rng.randint(0, 2) for _ in sellers]
+    wants, capacities = [rng.randint(0, 2) for _ in tasks], {s: rng.randint(0, 2) for s in sellers}
     listings = [Listing(id=f"t{t}", name=str(t), params="{}", price=0, sellers=2, deliver_ms=1) for t in tasks]
-    buyer = Published(buyer="b", credential=b"", tasks=listings)
-    market = Market(TradeRoster(buyers=[buyer], sellers=["x", "y", "z"], commitments=[bytes(32)] * 3))
-    own = [
-        Preferences(
-            version=1,
-            salt=bytes(32),
-            tasks=[Wanted(buyer=None, task=str(task)) for task in liked[s]],
-            min_price=0,
-            capacity=capacities[s],
-        )
-        for s in sellers
-    ]
-    right = match_market(market, list(choices.values()), wants, own)
-    others = [[sorted(rng.sample(choices[t], rng.randint(0, len(choices[t])))) for t in tasks] for _ in range(20)]
-    for matches in (right, *others):
-        suitors = market.suitors(map(courted, choices.values(), matches, wants))
-        body = TradeBody(rankings=[], wants=wants, matches=matches, suitors=suitors, left_out=[])
+    catalog, interest = Catalog([Page(pack(Published(buyer="b", credential=b"", tasks=listings)))]), Interest()
+    interest.list(catalog.tasks)
+    for s in sellers:
+        listed = [Wanted(buyer=None, task=str(task)) for task in liked[s]]
+        terms = {"tasks": listed, "where": {}, "min_price": 0, "capacity": capacities[s], "ranked": None, "refused": []}
+        interest.add(Preferences.model_construct(seller=s, **terms))
+
+    def is_accepted(matches):
+        """Matched sellers and the buyer vote. The waiver of any other seller must turn down all its suitors."""
+        rows = rows_of(choices, matches, wants)
+        record = TradeRecord(catalog, [b""], [wants], rows, dict.fromkeys(sellers, NOTHING))
+        header = Header(round=1, attempt=1, previous=NOTHING, roster=NOTHING, body=NOTHING, outcome=record.outcome)
         try:
-            for number in range(3):
-                market.check_task(body, number, choices[number])
-                market.check_seller(body, number, own[number])
-            accepted = True
-        except Violation:
-            accepted = False
-        assert accepted == is_stable({(t, s) for t in tasks for s in matches[t]}, choices, liked, wants, capacities)
-        assert accepted or matches != right
+            for t in tasks:
+                Matching(record.body, record.outcome).check_task(t, choices[t], wants[t])
+            for s in rows.sellers:
+                check_row(record.for_seller(s, header, b"", None), catalog, interest.tastes[s], capacities[s])
+        except (Violation, KeyError):
+            return False
+        idle = [set(interest.takers[task.key]) - set(rows.sellers) for task in catalog.tasks]
+        return not any(idle[t].intersection(courted(choices[t], matches[t], wants[t], sellers)) for t in tasks)
+
+    right = match_market(1, catalog.tasks, choices, wants, interest, sellers)
+    others = [[sorted(rng.sample(choices[t], rng.randint(0, len(choices[t])))) for t in tasks] for _ in range(20)]
+    assert is_accepted(right)
+    for matches in (right, *others):
+        pairs = {(t, s) for t in tasks for s in matches[t]}
+        assert is_accepted(matches) == is_stable(pairs, choices, liked, wants, capacities)

@@ -14,7 +14,7 @@ from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import messages
 from hushmatch.protocol.errors import LocalProtocolError
 from hushmatch.protocol.limits import CHUNK_BYTES
-from hushmatch.protocol.offloading.messages import Progress, Tasks
+from hushmatch.protocol.offloading.messages import Progress, SupplierProposal, Tasks
 from hushmatch.protocol.state_machine import StateMachine, Step
 
 DOOR = [Step("door", "shut", "push", ["creak", "swing"], "open"), Step("other", "shut", "pull", ["ring"], "open")]
@@ -74,7 +74,7 @@ async def a_voter_that_speaks_after_the_deadline(site, then):
     manager, supplier = await site.manager(), await site.supplier({"echo": echo}, "acme")
     await site.stop((await site.start(Device(site.config("device", "early")))).name)
     held = []
-    on_receiving(supplier, messages.SealedProposal, lambda handle, *proposal: held.append(partial(handle, *proposal)))
+    on_receiving(supplier, SupplierProposal, lambda handle, *proposal: held.append(partial(handle, *proposal)))
     offload = asyncio.create_task((await site.device()).offload("echo", b"", deadline_s=3))
     await asyncio.sleep(0.5)
     driver(manager).parts.coordination.rounds.connected(asyncio.get_running_loop().time())

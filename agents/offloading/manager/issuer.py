@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,12 +13,14 @@ from hushmatch.agents.offloading.manager.offers import Lineup, Offers, Panel
 from hushmatch.agents.offloading.manager.queues import Queued, Queues
 from hushmatch.protocol.envelope import Codec, Peer
 from hushmatch.protocol.hashing import MerkleTree
-from hushmatch.protocol.messages import Terms
-from hushmatch.protocol.offloading.messages import Contact, OffloadBody, Order, Pass, Passes, Request
+from hushmatch.protocol.messages import Header, Terms
+from hushmatch.protocol.offloading.messages import Contact, OffloadBody, Order, Pass, Passes, Request, SupplierProposal
 from hushmatch.protocol.offloading.passes import in_order, tree_of
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.drafts import Draft
 from hushmatch.protocol.sessions.coordinator import Members
+from hushmatch.protocol.sessions.seat import Seat
+from hushmatch.protocol.values import pack
 
 # Each voter is sent the whole record, so these bound what all of them are sent together.
 MAX_PASSES_PER_ROUND = 512
@@ -74,7 +76,7 @@ class Issuer:
                 return draft
         return None
 
-    def called(self, everyone: bool, now: float) -> None:
+    def called(self, silent: Sequence[Seat], now: float) -> None:
         """A manager calls no roll."""
 
     def committed(self, batch: Batch, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
@@ -155,9 +157,13 @@ class Issuer:
             return None
         epochs = self._learning.epochs(granted.kind for granted in passes)
         left_out = self._members.left_out(self._offers.lineup.seats)
-        body = OffloadBody(passes=passes, orders=list(orders.values()), epochs=epochs, left_out=left_out)
+        body = pack(OffloadBody(passes=passes, orders=list(orders.values()), epochs=epochs, left_out=left_out))
         batch = Batch(panel, self._members.view, served, passes, orders, tree_of(passes))
-        return Draft(panel.roster, body, batch.tree.root, panel.seats, {}, batch, sealed=True)
+
+        def proposal(seat: Seat, header: Header, last_commit: bytes) -> SupplierProposal:
+            return SupplierProposal(header=header, last_commit=last_commit, roster=panel.roster, body=body)
+
+        return Draft(panel.roster, body, batch.tree.root, panel.seats, proposal, batch, broadcast=True)
 
 
 def _contacts(panel: Panel, acks: Mapping[str, bytes], direct: bool) -> list[Contact]:

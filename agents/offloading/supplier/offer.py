@@ -9,8 +9,8 @@ from hushmatch.agents.offloading.supplier.servers import Handlers
 from hushmatch.agents.offloading.terms import AgreedTerms
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Credential
-from hushmatch.protocol.messages import Header, Proposal, Terms
-from hushmatch.protocol.offloading.messages import Offer, OffloadBody, OffloadRoster, Server
+from hushmatch.protocol.messages import Header, Terms
+from hushmatch.protocol.offloading.messages import Offer, OffloadBody, OffloadRoster, Server, SupplierProposal
 from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.offloading.slots import Slots
 from hushmatch.protocol.output import Output
@@ -52,15 +52,14 @@ class Offering:
             offered.append(Server(name=name, kinds=kinds, slots=server.size))
         self._standing.current, self._roster = Offer(version=1, servers=offered, edge=self._edge), None
 
-    def check(self, proposal: Proposal, now: float) -> Checked[Epochs] | None:
+    def check(self, proposal: SupplierProposal, now: float) -> Checked[Epochs]:
         offer, manager = self._standing.current, self._session.coordinator
         if not (offer and manager):
-            return None
+            raise Violation("stale", "this supplier has made no offer yet")
         if not self._roster or self._roster[0] != proposal.roster:
             fleet = Fleet(parse(OffloadRoster, proposal.roster))
-            if not (mine := [offered for offered in fleet.roster.offers if offered.supplier == self._me.name]):
-                return None
-            if len(mine) > 1 or mine[0].servers != offer.servers or mine[0].owner != self._me.owner:
+            mine = [offered for offered in fleet.roster.offers if offered.supplier == self._me.name]
+            if len(mine) != 1 or mine[0].servers != offer.servers or mine[0].owner != self._me.owner:
                 raise Violation("input", "the record does not hold this supplier's offer")
             self._roster = proposal.roster, fleet
         body = parse(OffloadBody, proposal.body)

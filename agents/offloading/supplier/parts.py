@@ -17,7 +17,7 @@ from hushmatch.mechanisms.noise import to_milli
 from hushmatch.protocol.gossip import Gossip
 from hushmatch.protocol.messages import Chunk, Echo, Fetch, RevocationList
 from hushmatch.protocol.offloading.memory import Memory
-from hushmatch.protocol.offloading.messages import Done, Filed, Offer, Poll, Pull, Tasks, Tenders
+from hushmatch.protocol.offloading.messages import Done, Filed, Offer, Poll, Pull, SupplierProposal, Tasks, Tenders
 from hushmatch.protocol.offloading.slots import Slots
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
@@ -81,7 +81,7 @@ class SupplierParts:
             working=[jobs.working],
             closing=[jobs.closing, bidding.save],
             abort=[work.runner.abort],
-        ) + membership.voting(standing, self.voter, sealed=True)
+        ) + membership.voting(standing, self.voter, SupplierProposal)
         if plan := config.edge_plan():
             keeper = EdgeKeeper(plan, host, codec, services.from_edge, life, turns, out)
             self.wiring += Wiring(

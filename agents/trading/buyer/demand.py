@@ -1,23 +1,34 @@
-"""A buyer's part in rounds: the tasks and rankings that it publishes, and its check of each matching."""
+"""What a buyer tells the platform: its tasks, its rankings, and how many matches it allows."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from hushmatch.agents.runtime.clock import Clock
-from hushmatch.agents.trading.buyer.matches import TICK_S, Matches, MatchTerms, Shunned
-from hushmatch.agents.trading.buyer.purchases import MatchId, Purchases
+from hushmatch.agents.trading.buyer.matches import Matches, Shunned
+from hushmatch.agents.trading.buyer.orders import orders
+from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
-from hushmatch.agents.trading.records import body_of, market_of
-from hushmatch.protocol.envelope import Codec, Envelope
+from hushmatch.mechanisms.channel_design import Array
+from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Call, Header, Proposal, View
-from hushmatch.protocol.output import Output
-from hushmatch.protocol.rounds.history import History
+from hushmatch.protocol.hashing import digest, digest_of
+from hushmatch.protocol.messages import View
 from hushmatch.protocol.rounds.standing import Standing
-from hushmatch.protocol.rounds.voter import Checked
 from hushmatch.protocol.sessions.member import Session
-from hushmatch.protocol.trading.messages import Demand, Listing
+from hushmatch.protocol.trading import rankings
+from hushmatch.protocol.trading.messages import Demand, Published
+from hushmatch.protocol.values import pack
 
-MatchedSellers = list[tuple[Listing, str]]
+
+class Told(NamedTuple):
+    """A demand that has been sent, with the hash of its page of the catalog."""
+
+    demand: Demand
+    commitment: bytes
+    page: bytes
+    rankings: list[rankings.Ranking]
 
 
 class Demanding:
@@ -28,44 +39,64 @@ class Demanding:
         ranking: Ranking,
         standing: Standing[Demand],
         session: Session,
-        history: History,
         clock: Clock,
         codec: Codec,
-        out: Output,
     ) -> None:
         self._purchases, self._matches, self._ranking, self._standing = purchases, matches, ranking, standing
-        self._session, self._history, self._clock, self._codec, self._out = session, history, clock, codec, out
-        self._sellers: list[str] = []
+        self._session, self._clock, self._codec = session, clock, codec
+        self._told: dict[int, Told] = {}
         self._shunned = Shunned(set(), set())
+        self._passed_over: dict[str, frozenset[str]] = {}
+        self._lots: dict[str, bytes] = {}
+        self._see([])
 
     def viewed(self, view: View) -> None:
         if view.present != self._sellers:
-            self._sellers, self._purchases.changed = list(dict.fromkeys(view.present)), True
+            self._see(list(dict.fromkeys(view.present)))
+
+    def told(self, page: bytes, commitment: bytes, now: float) -> Told:
+        """The demand that a record may rest on."""
+        for demand in self._standing.recent_inputs(now):
+            if (told := self._told[demand.version]).commitment == commitment and told.page == page:
+                return told
+        raise Violation("input", "the record does not hold this buyer's tasks and rankings")
 
     def free(self) -> dict[str, int]:
+        """A task is allowed nothing until its ranking leaves out just those that its period has used."""
         clock_s, demand, purchases = self._clock.now_s(), self._standing.current, self._purchases.by_id
-        return {task.id: purchases[task.id].allowed(clock_s) for task in demand.tasks} if demand else {}
+        free = {task.id: purchases[task.id].allowed(clock_s) for task in demand.tasks} if demand else {}
+        for id in demand.paced if demand else ():
+            if free[id] and purchases[id].passed_over(clock_s) != self._passed_over.get(id, frozenset()):
+                free[id], self._purchases.changed = 0, True
+        return free
 
     def publish(self, now: float) -> bool:
         """Replace the standing input if the tasks or the rankings have changed, and say whether they had."""
         forced, self._purchases.changed = self._purchases.changed, False
-        tasks = [p.task.listing for p in self._purchases.by_id.values() if p.task and p.call]
-        sellers, (suspended, behind) = self._sellers, self._shunned
-        if (indices := self._ranking.rank([task.id for task in tasks], sellers, only_if_changed=not forced)) is None:
+        bought = [purchase.task for purchase in self._purchases.by_id.values() if purchase.task and purchase.call]
+        tasks = [task.listing for task in bought]
+        if (indices := self._ranking.rank(ids := [t.id for t in tasks], self._sellers, not forced)) is None:
             return False
-        rankings = [[n for n in (-row).argsort().tolist() if row[n] != -math.inf] for row in indices]
-        if suspended or behind:
-            rankings = [
-                [n for n in ranking if sellers[n] not in suspended and (task.id, sellers[n]) not in behind]
-                for task, ranking in zip(tasks, rankings, strict=True)
-            ]
-        if (old := self._standing.current) and (old.rankings, old.sellers, old.tasks) == (rankings, sellers, tasks):
+        order, steps, barred = orders(self._without_the_shunned(indices, ids), self._among_equals)
+        old, paced = self._standing.current, [task.listing.id for task in bought if task.every_s]
+        demand = Demand.model_construct(
+            version=old.version if old else 0,
+            tasks=tasks,
+            paced=paced,
+            sellers=self._sellers_hash,
+            order=order,
+            rankings=steps,
+            barred=barred,
+        )
+        if old and vars(old) == vars(demand):
             return False
-        self._standing.replace(Demand(version=0, tasks=tasks, sellers=sellers, rankings=rankings), now)
+        page = self._told[old.version].page if old and old.tasks == tasks else self._page(demand)
+        self._standing.replace(demand, now)
+        self._told[demand.version] = Told(
+            demand, demand.commitment(), page, rankings.read_rankings(demand, self._sellers)
+        )
+        self._told = {recent.version: self._told[recent.version] for recent in self._standing.recent_inputs(now)}
         return True
-
-    def on_call(self, envelope: Envelope, call: Call) -> None:
-        self.publish(envelope.received_at)
 
     def tick(self, now: float) -> None:
         if (shunned := self._matches.shunned(now)) != self._shunned:
@@ -73,43 +104,38 @@ class Demanding:
         self.publish(now)
 
     def step(self, now: float) -> None:
-        if self._purchases.changed and self.publish(now):
-            self._session.beat(now)
-        elif not any(self._standing.allowance.free.values()) or not self._matches.awaited:
+        if not self._purchases.changed and not (any(self._standing.allowance.free.values()) and self._matches.awaited):
             self._standing.update_allowance(now)
+        if self._purchases.changed:
+            if self.publish(now):
+                self._session.beat(now)
+            else:
+                self._standing.update_allowance(now)
 
-    def check(self, proposal: Proposal, now: float) -> Checked[MatchedSellers] | None:
-        market = market_of(proposal)
-        places = [place for place, buyer in enumerate(market.roster.buyers) if buyer.buyer == self._codec.me.name]
-        if not places:
-            return None
-        body, published = body_of(market, proposal), market.roster.buyers[places[0]]
-        recent, commitment = self._standing.recent_inputs(now), body.rankings[places[0]]
-        demand = next((d for d in recent if d.tasks == published.tasks and d.commitment() == commitment), None)
-        if demand is None or len(places) > 1 or published.credential != self._codec.credential:
-            raise Violation("input", "the record does not hold this buyer's tasks and rankings")
-        first = sum(len(buyer.tasks) for buyer in market.roster.buyers[: places[0]])
-        wants, allowances = body.wants[first : first + len(demand.tasks)], self._standing.recent_allowances()
-        if not any([min(t.sellers, free.get(t.id, 0)) for t in demand.tasks] == wants for free in allowances):
-            raise Violation("input", "the record does not hold what this buyer's tasks want")
-        matched_sellers, taken = [], {}
-        for number, (listing, choices) in enumerate(zip(demand.tasks, market.choices(demand), strict=True), first):
-            market.check_task(body, number, choices)
-            if matched := body.matches[number]:
-                if len(matched) > self._purchases.by_id[listing.id].affordable(listing.price):
-                    raise Violation("outcome", "the matching would take a task past its max_spend")
-                matched_sellers += [(listing, market.roster.sellers[seller]) for seller in matched]
-                taken[listing.id] = len(matched)
-        return Checked(matched_sellers, taken)
+    def _see(self, sellers: list[str]) -> None:
+        """Each buyer has its own order among equals, so that newcomers are tried whatever their names."""
+        me, lots = self._codec.me.name, self._lots
+        self._sellers, self._sellers_hash, self._purchases.changed = sellers, rankings.sellers_hash(sellers), True
+        self._numbers = {name: number for number, name in enumerate(sellers)}
+        self._lots = {name: lots.get(name) or digest_of("lot", me, name) for name in sellers}
+        self._among_equals = np.array(
+            [self._numbers[name] for name in sorted(sellers, key=self._lots.__getitem__)], np.intp
+        )
 
-    def act(self, header: Header, matched: MatchedSellers, signed_commit: bytes, now: float) -> None:
-        if not matched:
-            return
-        clock_s, round = self._clock.save(), self._history.unique_round(header.round)
-        for listing, seller in matched:
-            if self._purchases.by_id[listing.id].affordable(listing.price):  # A very late commit may not be.
-                terms = MatchTerms(listing.name, listing.price, listing.deliver_ms / 1000)
-                self._matches.add(MatchId(round, listing.id, seller), terms, now)
-                self._purchases.charge(listing.id, listing.price, clock_s, now)
-        self._ranking.next_round()
-        self._out.wake_at(now + TICK_S)
+    def _without_the_shunned(self, indices: Array, ids: list[str]) -> Array:
+        clock_s, purchases, numbers = self._clock.now_s(), self._purchases.by_id, self._numbers
+        self._passed_over = {id: sellers for id in ids if (sellers := purchases[id].passed_over(clock_s))}
+        suspended, behind = self._shunned
+        pairs = [*behind, *((id, seller) for id, sellers in self._passed_over.items() for seller in sellers)]
+        if not (suspended or pairs):
+            return indices
+        indices, rows = indices.copy(), {id: row for row, id in enumerate(ids)}
+        indices[:, [numbers[seller] for seller in suspended if seller in numbers]] = -math.inf
+        for id, seller in pairs:
+            if id in rows and seller in numbers:
+                indices[rows[id], numbers[seller]] = -math.inf
+        return indices
+
+    def _page(self, demand: Demand) -> bytes:
+        me = self._codec
+        return digest("page", pack(Published(buyer=me.me.name, credential=me.credential, tasks=demand.tasks)))

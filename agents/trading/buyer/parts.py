@@ -12,11 +12,12 @@ from hushmatch.agents.trading.buyer.matches import Matches
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
 from hushmatch.agents.trading.buyer.receiving import Receiving
+from hushmatch.agents.trading.buyer.voting import Voting
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
-from hushmatch.protocol.messages import Call, Notice
+from hushmatch.protocol.messages import Notice
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
-from hushmatch.protocol.trading.messages import Deliver, Demand
+from hushmatch.protocol.trading.messages import BuyerProposal, Deliver, Demand, Unsold
 
 
 class BuyerParts:
@@ -32,10 +33,11 @@ class BuyerParts:
         self.handover = Handover(
             purchases, ranking, rate, store, services.workers, services.life, turns, services.tracebacks
         )
-        self.market = market = Demanding(
-            purchases, matches, ranking, standing, session, history, ledger.clock, codec, out
+        demanding = Demanding(purchases, matches, ranking, standing, session, ledger.clock, codec)
+        self.market = Voting(
+            codec.me.name, demanding, purchases, matches, ranking, standing, history, ledger.clock, out
         )
-        self.voter = voter = Voter(market, standing, session, history, codec.signer, out)
+        self.voter = voter = Voter(self.market, standing, session, history, codec.signer, out)
         receiving = Receiving(
             purchases,
             matches,
@@ -48,19 +50,19 @@ class BuyerParts:
             turns,
             out,
         )
-        standing.free = market.free
-        session.on_news.append(market.viewed)
-        voter.before_ack.append(market.publish)
+        standing.free = demanding.free
+        session.on_news.append(demanding.viewed)
+        voter.before_ack.append(demanding.publish)
         self.wiring = Wiring(
             handlers=[
                 (Notice, purchases.on_notice),
-                (Call, market.on_call),
+                (Unsold, purchases.on_unsold),
                 (Deliver, receiving.on_deliver),
             ],
             echoed=[receiving.echoed],
-            tick=[receiving.tick, market.tick, purchases.tick],
-            step=[market.step, receiving.step],
+            tick=[receiving.tick, demanding.tick, purchases.tick],
+            step=[demanding.step, receiving.step],
             leave=[receiving.leave],
             busy=[matches.busy],
             abort=[purchases.abort],
-        ) + membership.voting(standing, voter)
+        ) + membership.voting(standing, voter, BuyerProposal)

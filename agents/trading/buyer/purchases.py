@@ -15,6 +15,7 @@ from hushmatch.protocol.envelope import Envelope
 from hushmatch.protocol.messages import Notice
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.trading.messages import Unsold
 from hushmatch.protocol.values import to_millionths
 
 WINDOW_ROUNDS = 8  # Buying may run this far ahead of deliveries, and of the program that takes them.
@@ -33,6 +34,9 @@ class MatchId(NamedTuple):
 class Spending(NamedTuple):
     spent: int
     due_s: float
+    places: int = 0
+    used: Sequence[str] = ()
+    since_round: int = 0
 
 
 SPENDING = Shelf("purchases", str, Spending)
@@ -51,6 +55,10 @@ class BuyCall:
 class Purchase:
     spent: int = 0  # This is in millionths, and counts what awaited deliveries will cost.
     due_s: float = 0.0  # The next match is due at this time on the ledger's clock.
+    places: int = 0  # Until then, this many of the period's places are unfilled, or have failed.
+    used: list[str] = field(default_factory=list)  # The period has matched these sellers.
+    since_round: int = 0  # It began with this round.
+    unsold: bool = False
     task: Task | None = None
     call: BuyCall | None = None
     awaited: int = 0
@@ -66,11 +74,17 @@ class Purchase:
 
     def allowed(self, clock_s: float) -> int:
         """How many more matches the platform may make before it hears again."""
-        if not (self.task and self.call) or clock_s < self.due_s:
+        if not (self.task and self.call):
             return 0
         sellers = self.task.listing.sellers
         room = WINDOW_ROUNDS * sellers - (self.awaited - self.slow.total()) - len(self.stored)
-        return int(max(0, min(room, self.affordable(self.task.listing.price), sellers if self.task.every_s else room)))
+        if self.task.every_s:
+            room = min(room, sellers, self.places if clock_s < self.due_s else sellers)
+        return int(max(0, min(room, self.affordable(self.task.listing.price))))
+
+    def passed_over(self, clock_s: float) -> frozenset[str]:
+        """The sellers that may not fill the places that are left in this period."""
+        return frozenset(self.used if self.places and clock_s < self.due_s else ())
 
     def is_over(self) -> bool:
         return not (self.task and self.affordable(self.task.listing.price)) and not self.awaited and not self.stored
@@ -80,7 +94,9 @@ class Purchases:
     """`changed` is set when the tasks being bought are no longer those that were last published."""
 
     def __init__(self, store: Store, clock: Clock, out: Output) -> None:
-        self.by_id = defaultdict(Purchase, {id: Purchase(*spending) for id, spending in store.items(SPENDING)})
+        self.by_id = defaultdict[str, Purchase](Purchase)
+        for id, (spent, due_s, places, used, since_round) in store.items(SPENDING):
+            self.by_id[id] = Purchase(spent, due_s, places, list(used), since_round)
         self.changed = True
         self._store, self._clock, self._out = store, clock, out
         self._newest = BuyCall()
@@ -93,6 +109,7 @@ class Purchases:
         for purchase, task in zip(purchases, tasks, strict=True):
             if purchase.call:  # The later call takes the task over.
                 purchase.call.changed.set()
+            purchase.unsold &= bool(purchase.call and purchase.task and purchase.task.listing == task.listing)
             purchase.task, purchase.call, purchase.unmatched_since = task, call, now
             if purchase.is_over():
                 text = "has spent the max_spend of %r, which covers its whole life"
@@ -107,20 +124,37 @@ class Purchases:
             if purchase.call is call:
                 purchase.call, self.changed = None, True
 
-    def charge(self, id: str, price: int, clock_s: float, now: float) -> None:
+    def charge(self, match: MatchId, price: int, clock_s: float, now: float) -> None:
         """Count a new match against the task's cap and its pace."""
-        purchase = self.by_id[id]
-        purchase.spent, purchase.unmatched_since = purchase.spent + price, math.inf
-        if purchase.task and (every_s := purchase.task.every_s) and purchase.due_s <= clock_s:
-            purchase.due_s = every_s + (purchase.due_s if 0 < clock_s - purchase.due_s < every_s / 2 else clock_s)
-            self._out.wake_at(now + purchase.due_s - clock_s)
+        purchase = self.by_id[match.task]
+        purchase.spent, purchase.unmatched_since, purchase.unsold = purchase.spent + price, math.inf, False
+        if purchase.task and (every_s := purchase.task.every_s):
+            if purchase.due_s <= clock_s:
+                purchase.due_s = every_s + (purchase.due_s if 0 < clock_s - purchase.due_s < every_s / 2 else clock_s)
+                purchase.places, purchase.used, purchase.since_round = purchase.task.sellers, [], match.unique_round
+                self._out.wake_at(now + purchase.due_s - clock_s)
+            purchase.places = max(0, purchase.places - 1)
+            purchase.used.append(match.seller)
         if price or purchase.due_s:
-            self._store.put(SPENDING, id, Spending(purchase.spent, purchase.due_s), Urgency.WRITTEN)
+            self._save(match.task, Urgency.WRITTEN)
 
-    def refund(self, id: str, price: int) -> None:
-        purchase = self.by_id[id]
+    def refund(self, match: MatchId, price: int) -> None:
+        """A failed match costs nothing, and gives its place back if its period lasts."""
+        purchase = self.by_id[match.task]
         purchase.spent -= price
-        self._store.put(SPENDING, id, Spending(purchase.spent, purchase.due_s))
+        if match.unique_round >= purchase.since_round and match.seller in purchase.used:
+            purchase.places += 1
+        self._save(match.task, Urgency.SYNCED)
+
+    def on_unsold(self, envelope: Envelope, unsold: Unsold) -> None:
+        ids = set(unsold.tasks)
+        for id, purchase in self.by_id.items():
+            was_unsold, purchase.unsold = purchase.unsold, id in ids
+            if purchase.unsold and not was_unsold and (task := purchase.task) and purchase.call:
+                purchase.unmatched_since = math.inf
+                text = "is told that no seller accepts %r at the price %g%s; it waits for one that does"
+                params = f" with the params {dict(task.params)}" if task.params else ""
+                self._out.warn(f"unsold {id}", text, task.name, task.price, params)
 
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:
         if notice.code == "full":
@@ -132,7 +166,7 @@ class Purchases:
         for purchase in self.by_id.values():
             if now - purchase.unmatched_since > UNMATCHED_S and (task := purchase.task) and purchase.allowed(clock_s):
                 purchase.unmatched_since = math.inf
-                self._out.warn(f"unmatched {task.name}", "is still waiting for a seller of %r at its price", task.name)
+                self._out.warn(f"unmatched {task.name}", "is still waiting for a free seller of %r", task.name)
             if purchase.call and purchase.due_s > clock_s:
                 self._out.wake_at(now + purchase.due_s - clock_s + 1e-4)
 
@@ -141,3 +175,7 @@ class Purchases:
         for call in calls:
             call.changed.set()
         return bool(calls)
+
+    def _save(self, id: str, urgency: Urgency) -> None:
+        p = self.by_id[id]
+        self._store.put(SPENDING, id, Spending(p.spent, p.due_s, p.places, p.used, p.since_round), urgency)

@@ -7,10 +7,10 @@ from functools import partial
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.payloads import Payload
 from hushmatch.agents.runtime.turns import Turns
-from hushmatch.agents.trading.buyer.demand import MatchedSellers
 from hushmatch.agents.trading.buyer.handover import Handover
 from hushmatch.agents.trading.buyer.matches import TICK_S, Matches, MatchTerms
 from hushmatch.agents.trading.buyer.purchases import MatchId, Purchases
+from hushmatch.agents.trading.buyer.voting import MatchedSellers
 from hushmatch.mechanisms.noise import quantise
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
@@ -133,7 +133,7 @@ class Receiving:
 
     def _miss(self, match: MatchId, now: float) -> MatchTerms:
         terms = self._close(match, now)
-        self._purchases.refund(match.task, terms.price)
+        self._purchases.refund(match, terms.price)
         self._handover.take_score(match, quantise(0))
         self._out.counters["missing_deliveries"] += 1
         return terms

@@ -1,130 +1,126 @@
-"""The platform's part in rounds: it keeps their pace, calls the roll, and drafts the matching."""
+"""The platform's part in rounds: it keeps their pace, and matches the tasks with the sellers that are awake."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
-from hushmatch.agents.trading.platform.inputs import Inputs
+from hushmatch.agents.trading.platform.buyers import Buyers, Customer
+from hushmatch.agents.trading.platform.drafting import Plan, draft
+from hushmatch.agents.trading.platform.roll_call import RollCall
+from hushmatch.agents.trading.platform.sellers import Sellers
+from hushmatch.agents.trading.platform.showing import Showing
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.drafts import CallRequest, Draft
-from hushmatch.protocol.rounds.roll_call import RollCall
 from hushmatch.protocol.sessions.coordinator import Members
 from hushmatch.protocol.sessions.seat import Seat
-from hushmatch.protocol.trading.messages import Demand, Published, TradeBody, TradeRoster
-from hushmatch.protocol.trading.stability import Market, courted
-from hushmatch.protocol.values import Model, pack
+from hushmatch.protocol.trading.catalog import Catalog
+from hushmatch.protocol.trading.interest import Interest
 
-LEAST_CALL_S, MOST_CALL_S = 0.1, 0.25
-CALLS_PER_ROUND = 4
+RESERVES = 2  # This many more sellers are called for each place, while sellers are being found asleep.
+LOOK_S_PER_SELLER = 2e-5  # While nothing can be matched, a large crowd is looked over less often.
 SHOWN_MATCHES = 500
 
 
-class Matching(NamedTuple):
-    market: Market
-    matches: list[list[int]]
-
-
 class Matchmaker:
-    def __init__(self, inputs: Inputs, members: Members, roll: RollCall, interval_s: float, out: Output) -> None:
-        self._inputs, self._members, self._roll, self._interval_s, self._out = inputs, members, roll, interval_s, out
-        self._round_at = self._called_at = -math.inf
-        self._calls_left = 0
-        self._market: tuple[Market, bytes] | None = None
-        self._choices: dict[str, tuple[Demand, list[list[int]]]] = {}
+    """`next_round` gives the number of the round that is being made."""
+
+    def __init__(
+        self,
+        buyers: Buyers,
+        sellers: Sellers,
+        showing: Showing,
+        interest: Interest,
+        members: Members,
+        next_round: Callable[[], int],
+        interval_s: float,
+        out: Output,
+    ) -> None:
+        self._buyers, self._sellers, self._showing, self._interest = buyers, sellers, showing, interest
+        self._members, self._next_round, self._interval_s, self._out = members, next_round, interval_s, out
+        self._roll = RollCall(members, interval_s)
+        self._round_at = self._look_at = -math.inf
+        self._catalog = Catalog([])
         self._gave_no_match: object = None  # The platform does not try again until the situation differs from this.
-        self._last: Matching | None = None
+        self._proposed_to: Sequence[Seat] = ()
+        self._last: Plan | None = None
 
-    def tick(self, now: float) -> None:
-        if self._round_at > now:
-            self._out.wake_at(self._round_at)
-
-    def collect(self, now: float) -> Draft[Matching] | CallRequest | None:
-        if now < self._round_at - 1e-6:
-            self._out.wake_at(self._round_at)
+    def collect(self, now: float) -> Draft[Plan] | CallRequest | None:
+        if now < (at := max(self._round_at, self._look_at)) - 1e-6:
+            self._out.wake_at(at)
             return None
-        seats = self._members.present(now)
-        if not any(any(seat.allowance.free.values()) for seat in seats):
+        customers = self._buyers.present(now)
+        wanting = [(c.page.hash, list(map(bool, wants))) for c in customers if any(wants := c.wants())]
+        if not wanting or self._showing.holds_up(now):
             return None
-        if self._gave_no_match and self._situation(seats) == self._gave_no_match:
-            return None
-        if not self._interval_s:
-            return self.match(seats)
-        # A heartbeat may be two seconds old, so a roll call finds who is awake now. A sleeper costs it its length
-        # at most once: the next call does not wait for one that has not been heard since.
-        self._round_at = max(self._round_at + self._interval_s, now + self._interval_s / 2)
-        self._calls_left = CALLS_PER_ROUND
-        return self._call([seat for seat in seats if seat.heard_at >= self._called_at], now)
-
-    def called(self, everyone: bool, now: float) -> Draft[Matching] | CallRequest | None:
-        seats, roll = self._members.present(now), self._roll
-        if not everyone and self._calls_left:  # While the call waited, some who had answered may have fallen asleep.
-            return self._call([seat for seat in seats if roll.has_answered(seat.peer.name)], now)
-        late, roll.late = roll.late, set()  # A late answer shows a slow link, so this round takes its word for it.
-        return self.match([seat for seat in seats if roll.has_answered(seat.peer.name) or seat.peer.name in late])
-
-    def match(self, seats: Sequence[Seat]) -> Draft[Matching] | None:
-        buyers = [seat for seat in seats if seat.peer.role == "buyer" and seat.standing.tasks]
-        sellers = [seat for seat in seats if seat.peer.role == "seller"]
-        (market, roster), commitments = self._market_of(buyers, sellers), self._inputs.commitments
-        choices = [ranking for seat in buyers for ranking in self._choices_of(market, seat)]
-        wants = [min(t.sellers, seat.allowance.free.get(t.id, 0)) for seat in buyers for t in seat.standing.tasks]
-        matches = match_market(market, choices, wants, [seat.standing for seat in sellers])
-        if not any(matches):
-            self._gave_no_match = self._situation(seats)
+        present = self._present(now)
+        situation = self._buyers.changes, self._sellers.changes, wanting, present
+        self._roll.begin()
+        if situation == self._gave_no_match or not (wish := self._go_on(customers, present, now)):
+            self._gave_no_match, self._look_at = situation, now + LOOK_S_PER_SELLER * len(present)
             return None
         self._gave_no_match = None
-        taken: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for (buyer, listing), matched in zip(market.tasks, matches, strict=True):
-            if matched:
-                taken[buyer.buyer][listing.id] = len(matched)
-        body = TradeBody(
-            rankings=[commitments[seat.peer.name] for seat in buyers],
-            wants=wants,
-            matches=matches,
-            suitors=market.suitors(map(courted, choices, matches, wants)),
-            left_out=self._members.left_out(seats),
-        )
-        inputs: dict[bytes, Model] = {commitments[seat.peer.name]: seat.standing for seat in (*buyers, *sellers)}
-        return Draft(roster, body, body.outcome(), [*buyers, *sellers], taken, Matching(market, matches), inputs)
+        self._round_at = max(self._round_at + self._interval_s, now + self._interval_s / 2)
+        return wish
 
-    def committed(self, matching: Matching, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
-        self._out.counters["matches"] += sum(map(len, matching.matches))
-        self._last = matching
+    def called(self, silent: Sequence[Seat], now: float) -> Draft[Plan] | CallRequest | None:
+        self._roll.close(silent, now)
+        if not (wish := self._go_on(self._buyers.present(now), self._present(now), now)):
+            self._round_at = min(self._round_at, now)
+        return wish
+
+    def committed(self, plan: Plan, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
+        self._out.counters["matches"] += sum(map(len, plan.matches))
+        self._last = plan
+        for seat in self._proposed_to:
+            seat.shown = plan.catalog if seat.standing else None
 
     def abandoned(self, now: float) -> None:
         self._round_at = min(self._round_at, now)
+        for seat in self._proposed_to:
+            seat.shown = None
 
     def describe(self) -> dict[str, object]:
-        shown = []
-        if self._last:
-            market, matches = self._last
-            for (buyer, listing), matched in list(zip(market.tasks, matches, strict=True))[:SHOWN_MATCHES]:
-                sellers = [market.roster.sellers[number] for number in matched]
-                shown.append({"buyer": buyer.buyer, "task": listing.name, "params": listing.params, "sellers": sellers})
-        return {"matching": shown}
+        matched = list(zip(self._last.catalog.tasks, self._last.matches, strict=True)) if self._last else []
+        return {
+            "matching": [
+                {"buyer": task.buyer, "task": task.listing.name, "params": task.listing.params, "sellers": sellers}
+                for task, sellers in matched[:SHOWN_MATCHES]
+            ]
+        }
 
-    def _call(self, awaited: Sequence[Seat], now: float) -> CallRequest:
-        self._called_at, self._calls_left = now, self._calls_left - 1
-        return CallRequest(awaited, min(MOST_CALL_S, max(LEAST_CALL_S, self._interval_s / 2)))
+    def _present(self, now: float) -> set[str]:
+        seats = self._members.present(now, self._sellers.seats.values())
+        return {seat.peer.name for seat in seats} - self._roll.asleep()
 
-    def _situation(self, seats: Sequence[Seat]) -> object:
-        return self._inputs.taken, [(seat.peer.name, list(map(bool, seat.allowance.free.values()))) for seat in seats]
+    def _go_on(self, customers: list[Customer], present: set[str], now: float) -> Draft[Plan] | CallRequest | None:
+        """A heartbeat may be minutes old, so a paced round calls its sellers first, and again if that took a wait."""
+        roll = self._roll
+        present = present if roll.calls_left else present & roll.awake
+        plan = self._plan(customers, present)
+        if not (sellers := plan.sellers):
+            return None
+        if self._interval_s and roll.calls_left and not (roll.is_fresh and roll.awake.issuperset(sellers)):
+            called = [*sellers, *(self._reserves(plan, present) if roll.is_wary(now) else ())]
+            if request := roll.call([self._sellers.seats[name] for name in called], now):
+                return request
+        roll.end()
+        # A waiver does not cover a listing that its seller has yet to judge.
+        record = draft(plan, self._sellers, present - (self._interest.unjudged.keys() - sellers))
+        self._proposed_to = record.voters
+        return record
 
-    def _market_of(self, buyers: Sequence[Seat], sellers: Sequence[Seat]) -> tuple[Market, bytes]:
-        roster = TradeRoster(
-            buyers=[Published(buyer=s.peer.name, credential=s.peer.credential, tasks=s.standing.tasks) for s in buyers],
-            sellers=[seat.peer.name for seat in sellers],
-            commitments=[self._inputs.commitments[seat.peer.name] for seat in sellers],
-        )
-        encoded = pack(roster)
-        if not self._market or self._market[1] != encoded:
-            self._market, self._choices = (Market(roster), encoded), {}
-        return self._market
+    def _plan(self, customers: list[Customer], present: set[str]) -> Plan:
+        if [customer.page.hash for customer in customers] != list(self._catalog.pages):
+            self._catalog = Catalog([customer.page for customer in customers])
+        plan = Plan(customers, self._catalog, [customer.wants() for customer in customers], [], [])
+        for customer in customers:
+            plan.rankings += customer.rankings or [()] * len(customer.page.tasks)
+        plan.matches = self._match(plan, plan.all_wants, present)
+        return plan
 
-    def _choices_of(self, market: Market, buyer: Seat) -> list[list[int]]:
-        known = self._choices.get(buyer.peer.name)
-        if not known or known[0] is not buyer.standing:
-            known = self._choices[buyer.peer.name] = buyer.standing, market.choices(buyer.standing)
-        return known[1]
+    def _reserves(self, plan: Plan, present: set[str]) -> list[str]:
+        wants = [RESERVES * sum(name not in self._roll.awake for name in matched) for matched in plan.matches]
+        return sorted({name for matched in self._match(plan, wants, present - {*plan.sellers}) for name in matched})
+
+    def _match(self, plan: Plan, wants: list[int], present: set[str]) -> list[list[str]]:
+        return match_market(self._next_round(), plan.catalog.tasks, plan.rankings, wants, self._interest, present)

@@ -13,7 +13,8 @@ from hushmatch.agents.runtime.user_code import Loader, UserFunction
 from hushmatch.agents.trading.seller.config import SellerConfig
 from hushmatch.agents.trading.task import from_plain
 from hushmatch.protocol import limits
-from hushmatch.protocol.trading.messages import Wanted, entry_for
+from hushmatch.protocol.trading.messages import Wanted
+from hushmatch.protocol.trading.taste import entry_for
 from hushmatch.protocol.values import NAME_PATTERN
 
 ANY_BUYER = "*"

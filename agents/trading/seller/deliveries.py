@@ -108,6 +108,8 @@ class Deliveries:
                 if now >= outgoing.offered_at + path.resend_s(now):
                     outgoing.wait_s = min(1.5 * outgoing.wait_s, SLOWEST_RESEND_S)
                     self._offer(id, now, repeated=True)
+        if self._outgoing:
+            self._out.wake_at(now + limits.HEARTBEAT_S)
 
     def working(self, now: float) -> bool:
         return bool(self._collecting) or any(path.is_moving(now) for path in self._uploads.backlogs)
@@ -127,7 +129,8 @@ class Deliveries:
         )
         self._store.put(UNANSWERED, self._last_id, collected, Urgency.WRITTEN)
         self._outgoing[self._last_id] = Outgoing(collected)
-        self._offer(self._last_id, self._turns.loop.time(), repeated=False)
+        self._offer(self._last_id, now := self._turns.loop.time(), repeated=False)
+        self._out.wake_at(now + limits.RESEND_S)
         self._turns.soon()
 
     async def _collect(self, buyer: Peer, listing: Listing) -> Payload | None:

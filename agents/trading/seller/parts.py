@@ -7,16 +7,17 @@ from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.agents.trading.seller.collectors import Collectors
 from hushmatch.agents.trading.seller.config import SellerConfig
 from hushmatch.agents.trading.seller.deliveries import Deliveries
-from hushmatch.agents.trading.seller.preferences import Preferring
+from hushmatch.agents.trading.seller.preferences import RANK_EVERY_S, Preferring, Rank, Wishes
+from hushmatch.agents.trading.seller.voting import Voting
 from hushmatch.protocol.messages import Fetch
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
-from hushmatch.protocol.trading.messages import Preferences, Receipt
+from hushmatch.protocol.trading.messages import Listings, Preferences, Receipt, SellerProposal
 from hushmatch.protocol.values import to_millionths
 
 
 class SellerParts:
-    def __init__(self, config: SellerConfig, collectors: Collectors, services: Services) -> None:
+    def __init__(self, config: SellerConfig, collectors: Collectors, rank: Rank | None, services: Services) -> None:
         out, codec, host, turns = services.out, services.codec, services.host, services.turns
         self.membership = membership = Membership(services)
         standing = Standing[Preferences](membership.session, membership.history)
@@ -34,13 +35,20 @@ class SellerParts:
             turns,
             out,
         )
-        self.market = Preferring(standing, deliveries, codec, host.token)
-        self.market.prefer(collectors.listed, to_millionths(config.min_price), config.capacity, turns.now)
+        membership.session.tick_s = RANK_EVERY_S
+        self.preferring = preferring = Preferring(standing, membership.session, codec, services.tracebacks, host.token)
+        wishes = Wishes(collectors.listed, config.where, to_millionths(config.min_price), config.capacity, rank)
+        preferring.prefer(wishes, turns.now)
+        self.market = Voting(preferring, deliveries, codec)
         self.voter = Voter(self.market, standing, membership.session, membership.history, codec.signer, out)
         self.wiring = Wiring(
-            handlers=[(Fetch, deliveries.on_fetch), (Receipt, deliveries.on_receipt)],
-            tick=[deliveries.tick],
+            handlers=[
+                (Fetch, deliveries.on_fetch),
+                (Receipt, deliveries.on_receipt),
+                (Listings, preferring.on_listings),
+            ],
+            tick=[deliveries.tick, preferring.tick],
             opening=[partial(collectors.open, services.workers)],
             working=[deliveries.working],
             busy=[deliveries.busy],
-        ) + membership.voting(standing, self.voter)
+        ) + membership.voting(standing, self.voter, SellerProposal)

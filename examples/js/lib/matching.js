@@ -1,6 +1,10 @@
-// A seller's check of a trading proposal.
-import { hash, need, pack, same } from "./codec.js";
+// A seller's check of its row of a trading record.
+import { hash, hex, need, pack, same } from "./codec.js";
+import { rootFrom } from "./records.js";
 import { read } from "./schema.js";
+
+const KEPT_CATALOGS = 4;
+const NUMBER_OR_BOOLEAN = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)$/;
 
 /** Reads a collector's name: `NAME`, `BUYER/NAME`, or a star and a slash before a name that holds a slash itself. */
 export function wanted(entry) {
@@ -14,42 +18,85 @@ export function placeOf(liked, { buyer, name }) {
   return find(buyer) >= 0 ? find(buyer) : find(null);
 }
 
-/** Returns the seller's matches, or null if it is not in the roster. Throws `Invalid` if it must refuse. */
-export function checkMatching(proposal, seller, { salt, tasks: liked, min_price, capacity }) {
-  const { header } = proposal;
-  need(same(hash("roster", proposal.roster), header.roster), "the roster does not match the header");
-  need(same(hash("body", proposal.body), header.body), "the body does not match the header");
-  const { buyers, sellers, commitments } = read("TradeRoster", proposal.roster);
-  const me = sellers.indexOf(seller);
-  if (me < 0) return null;
+export function commitment({ seller, salt, tasks, where, min_price, capacity, ranked, refused }) {
+  const pairs = tasks.map(({ buyer, task }) => [buyer ?? "", task]);
+  const places = Object.entries(where).sort(([a], [b]) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+  const ranking = [ranked ? 1 : 0, ranked ?? [], refused];
+  return hash("preferences", pack([seller, salt, pairs, places, min_price, capacity, ...ranking]));
+}
 
-  const { rankings, wants, matches, suitors } = read("TradeBody", proposal.body);
-  const tasks = buyers.flatMap(({ buyer, credential, tasks }) => tasks.map((task) => ({ ...task, buyer, credential })));
-  const width = Math.ceil(tasks.length / 8);
-  const fits = (row, t) => row.length <= wants[t] && row.every((s, i) => s < sellers.length && s > (row[i - 1] ?? -1));
-  need(
-    sellers.lastIndexOf(seller) === me && commitments.length === sellers.length && rankings.length === buyers.length &&
-      wants.length === tasks.length && matches.length === tasks.length && matches.every(fits) &&
-      suitors.length === width * sellers.length,
-    "the body does not fit the roster",
-  );
-  need(same(hash("matching", pack([matches])), header.outcome), "the matching does not match the header");
-  const pairs = liked.map(({ buyer, task }) => [buyer ?? "", task]);
-  const commitment = hash("preferences", pack([salt, pairs, min_price, capacity]));
-  need(same(commitment, commitments[me]), "my preferences are altered");
+/** The catalogs that a seller was shown last. A platform sends only the pages that are new. */
+export class Catalogs {
+  #held = new Map(); // by hash: its pages, by theirs
 
-  const order = tasks
-    .map((task, t) => ({ t, position: placeOf(liked, task), price: task.price }))
-    .filter((task) => task.position >= 0 && task.price >= min_price)
-    .sort((a, b) => a.position - b.position || b.price - a.price || a.t - b.t)
-    .map((task) => task.t);
-  const mine = [...tasks.keys()].filter((t) => matches[t].includes(me));
-  need(mine.length <= capacity, "more matches than my capacity");
-  need(mine.every((t) => order.includes(t)), "a match that I do not accept");
+  tasks(row) {
+    const pages = this.#held.get(hex(row.catalog)) ?? this.#assemble(row);
+    this.#held.delete(hex(row.catalog));
+    this.#held.set(hex(row.catalog), pages);
+    if (this.#held.size > KEPT_CATALOGS) this.#held.delete(this.#held.keys().next().value);
+    return [...pages.values()].flat();
+  }
 
-  // A seller with room would take any acceptable task; a full one, any that it ranks above its worst match.
-  const better = mine.length < capacity ? order : order.slice(0, order.findLastIndex((t) => mine.includes(t)) + 1);
-  const courts = (t) => (suitors[me * width + (t >> 3)] >> (t & 7)) & 1;
-  need(better.every((t) => mine.includes(t) || !courts(t)), "a task and I would rather have each other");
-  return mine.map((t) => tasks[t]);
+  #assemble({ catalog, pages: hashes, published }) {
+    const known = new Map([...this.#held.values()].flatMap((pages) => [...pages]));
+    for (const encoded of published) {
+      const { buyer, credential, tasks } = read("Published", Buffer.from(encoded));
+      known.set(hex(hash("page", encoded)), tasks.map((task) => ({ ...task, buyer, credential })));
+    }
+    const pages = new Map(hashes.map(hex).map((page) => [page, known.get(page)]));
+    const counts = [...pages.values()].map((tasks) => tasks?.length);
+    need(same(hash("catalog", pack([hashes, counts])), catalog), "the catalog is not the one that my row names");
+    return pages;
+  }
+}
+
+function suitsWhere(where, task) {
+  let params;
+  try {
+    params = JSON.parse(task.params);
+  } catch {
+    need(false, "a task's params are not JSON");
+  }
+  const spells = (value) => (text) => text === value || (NUMBER_OR_BOOLEAN.test(text) && JSON.parse(text) === value);
+  const named = Object.entries(where).filter(([name]) => Object.hasOwn(Object(params), name));
+  return named.every(([name, texts]) => texts.some(spells(params[name])));
+}
+
+/** Numbers to compare in turn, lower for better, or null if the task is not acceptable. */
+function rankOf(task, { tasks, where, min_price, ranked }, round) {
+  const { buyer, id, name, params, price, sellers, deliver_ms } = task;
+  const key = hash("listing", pack([buyer, id, name, params, price, sellers, deliver_ms])).subarray(0, 16);
+  const group = ranked ? ranked.findIndex((keys) => keys.some((other) => same(other, key))) : 0;
+  const place = placeOf(tasks, task);
+  if (group < 0 || place < 0 || price < min_price || !suitsWhere(where, task)) return null;
+  const pair = Math.floor((round + 1) / 2);
+  const draw = (...names) => hash("turn", pack([pair, ...names])).readBigUInt64BE() * (round % 2 ? 1n : -1n);
+  return [group, place, -price, draw(buyer), draw(buyer, id)];
+}
+
+function isBetter(rank, other) {
+  const first = rank.findIndex((part, i) => part !== other[i]);
+  return first >= 0 && rank[first] < other[first];
+}
+
+/** Returns the seller's matches. Throws `Invalid` if it must refuse. */
+export function checkRow(row, preferences, catalogs) {
+  const { header, catalog, seller, suitors, matches } = row;
+  const leaf = hash("row", pack([catalog, seller, row.commitment, suitors, matches]));
+  need(same(rootFrom(leaf, row.proof), header.outcome), "my row does not lead to the header");
+  need(seller === preferences.seller && same(row.commitment, commitment(preferences)), "my preferences are altered");
+  const tasks = catalogs.tasks(row);
+  const ascend = matches.every((t, i) => t < tasks.length && t > (matches[i - 1] ?? -1));
+  need(ascend && suitors.length === Math.ceil(tasks.length / 8), "my row does not fit the catalog");
+
+  const rank = (t) => rankOf(tasks[t], preferences, header.round);
+  const mine = matches.map(rank);
+  need(mine.length <= preferences.capacity, "more matches than my capacity");
+  need(mine.every(Boolean), "a match that I do not accept");
+
+  // A seller with room would take any acceptable task; a full one, any that it ranks above one of its matches.
+  const wouldTake = (other) => other && (mine.length < preferences.capacity || mine.some((own) => isBetter(other, own)));
+  const turnedDown = [...tasks.keys()].filter((t) => (suitors[t >> 3] >> (t & 7)) & 1 && !matches.includes(t));
+  need(!turnedDown.map(rank).some(wouldTake), "a task and I would rather have each other");
+  return matches.map((t) => tasks[t]);
 }

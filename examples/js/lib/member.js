@@ -122,8 +122,8 @@ export class Member {
   /** The caller sends it. With no news, each gap is four times the last. */
   heartbeat(fields) {
     this.#nextAt = now() + Math.min(this.heartbeatMs + 3 * (now() - this.#stirredAt), IDLE_HEARTBEAT_MS);
-    const { view, call } = this;
-    return ["Heartbeat", { standing: 0, as_of: 0, free: {}, view, call, trip_ms: 0, moving: false, ...fields }];
+    const { view } = this;
+    return ["Heartbeat", { standing: 0, as_of: 0, free: {}, view, trip_ms: 0, moving: false, ...fields }];
   }
 
   rejoin() {
@@ -139,7 +139,7 @@ export class Member {
   onWelcome({ nonce, version, session, terms, view }, from) {
     if (this.session !== null || !same(nonce, this.#nonce) || version !== VERSION) return;
     if (terms?.bidding) throw new Error(`the manager runs ${terms.bidding}, whose privacy cost has no limit`);
-    Object.assign(this, { coordinator: from, session, view: 0, call: 0, heardAt: now() });
+    Object.assign(this, { coordinator: from, session, view: 0, heardAt: now() });
     this.stir();
     if (view) this.onView(view);
     this.joined();

@@ -15,7 +15,9 @@ export const leaf = (p) =>
 
 const join = (a, b) => hash("node", Buffer.concat([a, b].sort(Buffer.compare)));
 
-export const proves = (proof, pass, root) => same(proof.reduce(join, leaf(pass)), root);
+export const rootFrom = (start, proof) => proof.reduce(join, start);
+
+export const proves = (proof, pass, root) => same(rootFrom(leaf(pass), proof), root);
 
 export class History {
   #rounds = new Map();

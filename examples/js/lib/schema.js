@@ -36,7 +36,7 @@ const order = record({ servers: list(str(0, 81)), scores: list(int(-(2 ** 40), 2
 const contact = record({ credential: bytes, ack: bin(64, 64), slots: map(int(1, 4096)), edge: bytes });
 const view = { version: uint, revocations: bytes, present: list(name) };
 const listing = record({
-  id: name, name: str(1, 100), params: str(0, 4096), price: uint, sellers: int(1, 4096), deliver_ms: uint,
+  id: name, name: str(1, 100), params: str(0, 4096), price: uint, sellers: int(1, 20000), deliver_ms: uint,
 });
 
 const messages = list(tuple(str(), isMap));
@@ -48,14 +48,7 @@ const PARTS = {
   "stamped body": tuple(str(), uint, uint, messages, uint, uint),
   credential: record({ zone: name, name, role: str(), owner: str(), sign_key: bin32, box_key: bin32 }),
   revocations: record({ version: uint, keys: list(bin32) }),
-  TradeRoster: record({
-    buyers: list(record({ buyer: name, credential: bytes, tasks: list(listing) })),
-    sellers: list(name, 4096),
-    commitments: list(bin32),
-  }),
-  TradeBody: record({
-    rankings: list(bin32), wants: list(uint), matches: list(list(uint)), suitors: bytes, left_out: list(name),
-  }),
+  Published: record({ buyer: name, credential: bytes, tasks: list(listing) }),
 };
 
 export function read(part, encoded) {
@@ -77,8 +70,12 @@ export const MESSAGES = new Map(Object.entries({
   }),
   View: sealed([MANAGER, PLATFORM], view),
   Commit: signed([MANAGER, PLATFORM], { header }),
-  Call: signed([PLATFORM], { number: uint }),
-  Proposal: signed([PLATFORM], { header, roster: bytes, body: bytes, last_commit: bytes }),
+  Call: signed([PLATFORM], {}),
+  Listings: sealed([PLATFORM], { new: map(list(listing)), gone: list(bin(16, 16)) }),
+  SellerProposal: sealed([PLATFORM], {
+    header, last_commit: bytes, seller: name, commitment: bin32, suitors: bytes, matches: list(uint),
+    proof: list(bin32), catalog: bin32, pages: list(bin32), published: list(bytes),
+  }),
   Receipt: sealed([BUYER], { stored: list(uint), refused: list(uint) }),
   Echo: sealed([MANAGER, SUPPLIER, PLATFORM, BUYER], { wanted: bool, trip_us: uint }),
   Fetch: sealed([SUPPLIER, BUYER], { id: uint, missing: list(tuple(uint, uint), MAX_RANGES) }),

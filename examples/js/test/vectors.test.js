@@ -4,7 +4,7 @@ import test from "node:test";
 import { Invalid, hex, pack, unpack } from "../lib/codec.js";
 import { Identity } from "../lib/identity.js";
 import { cellOf, tableIsSafe } from "../lib/labels.js";
-import { checkMatching, placeOf, wanted } from "../lib/matching.js";
+import { Catalogs, checkRow, placeOf, wanted } from "../lib/matching.js";
 import { leaf, orderHash, proves, recordHash } from "../lib/records.js";
 import { MESSAGES } from "../lib/schema.js";
 import { Reassembly } from "../lib/transfer/fragments.js";
@@ -118,12 +118,13 @@ test("each pass has its leaf, its order and its proof", () => {
 
 for (const matching of vectors.matchings) {
   test(`matching: ${matching.why}`, () => {
-    const { roster, body } = matching.decoded;
-    const tasks = roster.buyers.flatMap((buyer) => buyer.tasks);
-    roster.sellers.forEach((seller, s) => {
-      const check = () => checkMatching(matching, seller, matching.preferences[s]).map((task) => task.id);
-      if (matching.refused_by.includes(seller)) assert.throws(check, Invalid);
-      else assert.deepEqual(check(), tasks.filter((_, t) => body.matches[t].includes(s)).map((task) => task.id));
+    matching.for_sellers.forEach((row, s) => {
+      const catalogs = new Catalogs();
+      for (const shown of [row, { ...row, pages: [], published: [] }]) {
+        const check = () => checkRow(shown, matching.preferences[s], catalogs);
+        if (matching.refused_by.includes(row.seller)) assert.throws(check, Invalid);
+        else assert.deepEqual(check().map((task) => task.id), row.matches.map((t) => ["air", "noise"][t] ?? "light"));
+      }
     });
   });
 }

@@ -22,8 +22,8 @@ from rig import (
 
 from hushmatch import agents
 from hushmatch.protocol.envelope import read_commit
-from hushmatch.protocol.messages import Ack, Commit, Goodbye, SealedProposal
-from hushmatch.protocol.offloading.messages import Poll, Progress, Tasks
+from hushmatch.protocol.messages import Ack, Commit, Goodbye
+from hushmatch.protocol.offloading.messages import Poll, Progress, SupplierProposal, Tasks
 from hushmatch.protocol.offloading.passes import tree_of
 from hushmatch.protocol.values import unpack
 
@@ -135,7 +135,7 @@ async def test_a_voter_that_never_acknowledges_costs_one_deadline_ever_more_rare
         turns.soon()
 
     await site.supplier({"echo": echo})
-    on_receiving(staller := await site.supplier({"echo": echo}, "staller"), SealedProposal, stalling)
+    on_receiving(staller := await site.supplier({"echo": echo}, "staller"), SupplierProposal, stalling)
     times = await timed_offloads(await site.device(daily_budget=float("inf")), 120)
     assert 0.6 < max(times) < 1.1
     assert sum(seconds > 0.1 for seconds in times) <= 9

@@ -7,8 +7,7 @@ from rig import HERE, INF, chain, counters, driver, echo, now, on_sending, repla
 
 from hushmatch import agents
 from hushmatch.agents.offloading.supplier.permits import REMEMBERED_FOR_A_DEVICE
-from hushmatch.protocol.messages import SealedProposal
-from hushmatch.protocol.offloading.messages import NO_TABLE, Requests, Tasks
+from hushmatch.protocol.offloading.messages import NO_TABLE, Requests, SupplierProposal, Tasks
 from hushmatch.protocol.offloading.numbers import RESERVED
 
 
@@ -30,7 +29,7 @@ async def test_an_offload_is_one_trip_whatever_other_suppliers_there_are(site):
     await asyncio.sleep(2)
     first, *later = await timed_offloads(await site.device("pi"), 20)
     assert first < 0.4 and max(later) == pytest.approx(0.1, abs=0.001)
-    assert chain(await site.manager()).round == 1 and not list(site.wiretap.messages(SealedProposal))
+    assert chain(await site.manager()).round == 1 and not list(site.wiretap.messages(SupplierProposal))
 
 
 @virtual

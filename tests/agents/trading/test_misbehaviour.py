@@ -23,15 +23,16 @@ from hushmatch.protocol.trading.messages import Demand, Preferences, Receipt
 
 @pytest.mark.parametrize("victim", ["buyer", "seller"])
 @virtual
-async def test_a_platform_that_drops_an_input_gets_no_commit(site, caplog, victim):
+async def test_a_platform_that_drops_an_input_gets_no_commit(site, caplog, monkeypatch, victim):
     def reversing(handle, envelope, demand):
-        demand.rankings = [ranking[::-1] for ranking in demand.rankings]
+        demand.order = demand.order[::-1]
         handle(envelope, demand)
 
     def raising(handle, envelope, preferences):
         preferences.min_price += 1
         handle(envelope, preferences)
 
+    monkeypatch.setattr("hushmatch.agents.trading.platform.sellers.verify", lambda *_: None)
     platform = await site.platform()
     on_receiving(platform, *{"buyer": (Demand, reversing), "seller": (Preferences, raising)}[victim])
     for _ in range(2):

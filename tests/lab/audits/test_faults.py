@@ -10,7 +10,7 @@ from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import handover
-from hushmatch.agents.trading.seller.preferences import Preferring
+from hushmatch.agents.trading.seller.voting import Voting
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
 from hushmatch.protocol.asks.answerer import ANSWERS
@@ -102,14 +102,14 @@ def keep_the_slot_of_a_cancelled_task(patch):
 
 
 def collect_on_the_proposal(patch):
-    check = Preferring.check
+    check = Voting.check
 
     def eager(self, proposal, now):
         if checked := check(self, proposal, now):
             self.act(proposal.header, checked.duties, b"", now)
         return checked
 
-    patch.setattr(Preferring, "check", eager)
+    patch.setattr(Voting, "check", eager)
 
 
 def forget_what_was_handed_over(patch):

@@ -1,18 +1,24 @@
 import asyncio
 from pathlib import Path
 
+import numpy as np
 import pytest
 from rig import (
     HERE,
     chain,
     driver,
     echo,
+    on_receiving,
+    on_sending,
     take,
     virtual,
 )
 
+from hushmatch.agents import Seller
 from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.trading.platform.roster import Roster
 from hushmatch.lab.audits.rounds import LogAudit
+from hushmatch.protocol.trading.messages import Listings, Preferences
 
 
 def audit(site, name, witnessed=()):
@@ -63,19 +69,39 @@ async def test_the_first_bad_round_is_named(site, name, tampering, bad_round, wo
 async def test_a_stable_matching_that_is_not_the_tasks_best_passes_the_voters_but_not_the_audit(site, monkeypatch):
     """Each task is given its last choice, which is the seller that likes it best."""
 
-    def sellers_way(market, choices, wants, sellers):
-        return [[ranking[-1]] if len(ranking) == 2 and all(wants) else [] for ranking in choices]
+    def sellers_way(round, tasks, rankings, wants, interest, present):
+        return [ranking[1:] if all(wants) else [] for ranking in map(list, rankings)]
 
     monkeypatch.setattr("hushmatch.agents.trading.platform.matchmaker.match_market", sellers_way)
     platform = await site.platform()
     await site.seller(dict.fromkeys(["b", "a"], bytes), "s0")
     await site.seller(dict.fromkeys(["a", "b"], bytes), "s1")
     buyer = await site.buyer()
-    driver(buyer).parts.ranking.rank = lambda tasks, sellers, **_: (
-        [[0, 1], [1, 0]] if len(tasks) == len(sellers) == 2 else [[] for _ in tasks]
-    )
+    driver(buyer).parts.ranking.rank = lambda tasks, sellers, *_: np.eye(len(tasks), len(sellers))
     buying = asyncio.create_task(anext(buyer.buy("a", "b"), None))
     await asyncio.sleep(1)
     buying.cancel()
     assert chain(platform).round
     assert "best for the tasks" in audit(site, "platform").problem
+
+
+@pytest.mark.parametrize(("cheat", "words"), [("forges", "did not sign"), ("never shows", "does not cover")])
+@virtual
+async def test_an_unmatched_seller_needs_a_waiver_that_covers_its_suitors(site, monkeypatch, cheat, words):
+    def raising(handle, envelope, preferences):
+        preferences.min_price += preferences.seller == "victim"
+        handle(envelope, preferences)
+
+    platform = await site.platform()
+    if cheat == "forges":
+        monkeypatch.setattr("hushmatch.agents.trading.platform.sellers.verify", lambda *_: None)
+        on_receiving(platform, Preferences, raising)
+    else:
+        on_sending(platform, Listings, lambda listings: None)
+        encode = Roster.encode
+        monkeypatch.setattr(Roster, "encode", lambda roster, present: encode(roster, roster.commitments))
+    await site.start(Seller(site.config("seller", "victim"), {"noise": bytes}, rank=lambda task: 1))
+    await site.seller({"noise": lambda task: b""})
+    await take((await site.buyer()).buy("noise"), 3)
+    verdict = audit(site, "platform")
+    assert verdict.bad_round == 1 and "victim" in verdict.problem and words in verdict.problem

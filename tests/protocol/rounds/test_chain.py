@@ -20,14 +20,14 @@ def ack(voter, record):
 def history(rounds, body=b""):
     chain, headers = Chain(), []
     for number in range(rounds):
-        headers.append(chain.propose(b"", body, NOTHING, {}).header)
+        headers.append(chain.propose(b"", body, NOTHING, {}))
         chain.commit(bytes([number]))
     return headers
 
 
 def test_no_commit_without_every_acknowledgement():
     chain = Chain()
-    record = chain.propose(b"", b"", NOTHING, KEYS).header.hash()
+    record = chain.propose(b"", b"", NOTHING, KEYS).hash()
     assert chain.acknowledge("buyer", ack("buyer", record))
     assert not chain.acknowledge("buyer", ack("buyer", record))
     assert not chain.acknowledge("seller", ack("seller", NOTHING))
@@ -42,11 +42,11 @@ def test_no_commit_without_every_acknowledgement():
 
 def test_an_acknowledgement_of_an_abandoned_attempt_does_not_count():
     chain = Chain()
-    first = chain.propose(b"", b"", NOTHING, KEYS).header
+    first = chain.propose(b"", b"", NOTHING, KEYS)
     with pytest.raises(LocalProtocolError):
         chain.propose(b"", b"", NOTHING, KEYS)
     chain.abandon()
-    second = chain.propose(b"", b"", NOTHING, {"buyer": KEYS["buyer"]}).header
+    second = chain.propose(b"", b"", NOTHING, {"buyer": KEYS["buyer"]})
     assert (second.round, second.attempt) == (1, 2)
     assert not chain.acknowledge("buyer", ack("buyer", first.hash()))
 

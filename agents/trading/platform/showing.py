@@ -1,0 +1,69 @@
+"""Shows new listings to the sellers that rank listings themselves, and holds a round a moment for their answers."""
+
+import math
+from collections import defaultdict
+
+from hushmatch.agents.trading.platform.sellers import Sellers
+from hushmatch.protocol import limits
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.sessions.seat import Seat
+from hushmatch.protocol.trading.interest import Interest
+from hushmatch.protocol.trading.messages import Listing, Listings
+
+PATIENCE_S = 0.25
+LAST_GAP_S = 60.0
+
+
+class Asked:
+    def __init__(self, keys: set[bytes], session: int, now: float) -> None:
+        self.keys, self.session, self.again_at, self.gap_s = keys, session, now + limits.RESEND_S, limits.RESEND_S
+
+
+class Showing:
+    """A seller has one question at a time. Listings that come meanwhile wait for its answer."""
+
+    def __init__(self, sellers: Sellers, interest: Interest, out: Output) -> None:
+        self._sellers, self._interest, self._out = sellers, interest, out
+        self._asked: dict[str, Asked] = {}
+        self._awaited: dict[str, float] = {}
+        self._waits_until = math.inf
+
+    def step(self, now: float) -> None:
+        unjudged, before = self._interest.unjudged, self._asked
+        self._asked = {}
+        for name, keys in unjudged.items():
+            seat, asked = self._sellers.seats[name], before.get(name)
+            if not seat.is_up(now):
+                continue
+            if not asked or asked.session != seat.session or asked.keys.isdisjoint(keys):
+                asked = Asked(set(keys), seat.session, now)
+                self._awaited[name] = now + PATIENCE_S + seat.trip_s
+                self._show(seat, keys, repeated=False)
+            elif now >= asked.again_at - 1e-6:
+                asked.gap_s = min(2 * asked.gap_s, LAST_GAP_S)
+                asked.again_at = now + asked.gap_s
+                self._show(seat, keys, repeated=True)
+            self._asked[name] = asked
+            self._out.wake_at(asked.again_at)
+
+    def holds_up(self, now: float) -> bool:
+        """Whether a round should wait. It waits once, however many listings keep coming."""
+        self._awaited = {name: at for name, at in self._awaited.items() if name in self._asked and at > now + 1e-6}
+        if self._awaited:
+            self._waits_until = min(self._waits_until, max(self._awaited.values()))
+            if now < self._waits_until - 1e-6:
+                self._out.wake_at(self._waits_until)
+                return True
+        self._waits_until = math.inf
+        return False
+
+    def _show(self, seat: Seat, keys: set[bytes], repeated: bool) -> None:
+        tasks, new = self._interest.tasks, defaultdict[str, list[Listing]](list)
+        for key in sorted(keys):
+            new[tasks[key].buyer].append(tasks[key].listing)
+        listings = Listings(new=dict(new), gone=sorted(self._interest.tastes[seat.peer.name].judged - tasks.keys()))
+        size = sum(128 + len(tasks[key].listing.params) for key in keys)
+        if repeated:
+            self._out.send_unless_on_its_way(seat.peer, Listings, listings, size)
+        else:
+            self._out.send(seat.peer, listings, size).remember([Listings])

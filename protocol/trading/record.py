@@ -1,0 +1,56 @@
+"""A trading round's record, and each voter's part of it."""
+
+from collections.abc import Mapping
+
+from hushmatch.protocol.hashing import MerkleTree
+from hushmatch.protocol.messages import Header
+from hushmatch.protocol.trading.catalog import Catalog
+from hushmatch.protocol.trading.messages import BuyerProposal, SellerProposal, TradeBody
+from hushmatch.protocol.trading.stability import Rows
+from hushmatch.protocol.values import pack
+
+
+class TradeRecord:
+    """`rankings` and `wants` are by buyer, and `commitments` by seller."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        rankings: list[bytes],
+        wants: list[list[int]],
+        rows: Rows,
+        commitments: Mapping[str, bytes],
+    ) -> None:
+        self.body = TradeBody.model_construct(
+            buyers=list(catalog.credentials),
+            pages=list(catalog.pages),
+            rankings=rankings,
+            wants=wants,
+            sellers=rows.sellers,
+            commitments=[commitments[seller] for seller in rows.sellers],
+            suitors=rows.suitors,
+            matches=rows.matches,
+        )
+        self.catalog, self.encoded, self._tree = catalog, pack(self.body), MerkleTree(list(self.body.leaves()))
+        self.outcome = self._tree.root
+        self._rows = {seller: row for row, seller in enumerate(rows.sellers)}
+
+    def for_buyers(self, header: Header, last_commit: bytes) -> BuyerProposal:
+        return BuyerProposal(header=header, last_commit=last_commit, body=self.encoded)
+
+    def for_seller(self, seller: str, header: Header, last_commit: bytes, held: Catalog | None) -> SellerProposal:
+        """It is not sent the pages of a catalog that it holds."""
+        body, catalog, row = self.body, self.catalog, self._rows[seller]
+        new = {} if held and held.hash == catalog.hash else catalog.pages
+        return SellerProposal(
+            header=header,
+            last_commit=last_commit,
+            seller=seller,
+            commitment=body.commitments[row],
+            suitors=body.suitors[row],
+            matches=body.matches[row],
+            proof=self._tree.proof(row),
+            catalog=catalog.hash,
+            pages=list(new),
+            published=[page.encoded for hash, page in new.items() if not (held and hash in held.pages)],
+        )
