@@ -1,28 +1,122 @@
-"""Live trading, with deliveries. Every agent has its own connection and store, and all share two processes."""
+"""Live trading, with deliveries. Every agent has its own connection and store."""
 
 import asyncio
+import contextlib
+import itertools
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
 
-from harness import new_site, running
+from harness import new_site, process, running
 
-from hushmatch.agents import Buyer
+from hushmatch.agents import Buyer, Seller, Task
+from hushmatch.agents.config.file import load_config
+from hushmatch.agents.operations.inquiry import inquirer
+from hushmatch.agents.runtime import event_loop
 from hushmatch.agents.site import Site
-from hushmatch.lab.sizing import Bench, together, trade
+from hushmatch.cli.terminal import allow_many_connections
+from hushmatch.lab.audits.rounds import audit_site
+from hushmatch.lab.sizing import Bench, judge, together, trade
+
+COLLECTORS = {"reading": "hushmatch.lab.sizing:reading"}
+CROWD, CROWD_TASKS, CROWD_BUYERS, CROWD_PROCESSES, CROWD_S = 5000, 200, 10, 10, 40
+DISTRICTS = 20
+NAP_S = 5  # This often, a tenth of the crowd falls asleep and another wakes.
+
+
+def _buyers(site: Site, count: int) -> list[Buyer]:
+    return [Buyer(path) for path in site.enroll("buyer", [f"buyer-{n}" for n in range(count)])]
+
+
+def _sellers(paths: Sequence[Path]) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
+    return process(sys.executable, __file__, *paths)
+
+
+async def _sell(paths: Sequence[str]) -> None:
+    """Collectors run in this process: thousands of sellers could not each have a worker."""
+    async with together([Seller(path) for path in paths]):
+        await asyncio.Event().wait()
 
 
 async def _measure(site: Site, buyers: int, tasks: int, seconds: float) -> list[dict[str, float]]:
-    agents = [Buyer(path) for path in site.enroll("buyer", [f"buyer-{n}" for n in range(buyers)])]
-    async with together(agents):
+    async with together(agents := _buyers(site, buyers)):
         return await asyncio.gather(*(trade(buyer, tasks // buyers, seconds) for buyer in agents))
+
+
+async def _joined(site: Site, sellers: int) -> None:
+    async with inquirer(load_config(site.path("operator"))) as operator:
+        while not (status := (await operator.ask())["platform"]) or status["up"] < sellers:
+            await asyncio.sleep(1)
 
 
 def rounds() -> None:
     for size, buyers, seconds in ((50, 1, 8), (50, 10, 8), (50, 50, 8), (500, 10, 20)):
         with new_site() as site:
-            sellers = Bench(site).enroll("seller", size, collectors={"reading": "hushmatch.lab.sizing:reading"})
-            with running(site.path("platform")), running(*sellers):
+            sellers = Bench(site).enroll("seller", size, collectors=COLLECTORS)
+            with running(site.path("platform")), _sellers(sellers):
+                asyncio.run(_joined(site, size))
                 figures = asyncio.run(_measure(site, buyers, size, seconds))
         rate, deliveries = min(f["rounds_per_s"] for f in figures), sum(f["deliveries_per_s"] for f in figures)
         print(
             f"{size} x {size}, {buyers} buyers: {rate:.1f} rounds a second, {deliveries / rate:.0f} deliveries in each",
             flush=True,
         )
+
+
+async def _buy_from_the_crowd(site: Site, sleepers: Sequence[subprocess.Popen[bytes]]) -> tuple[float, float]:
+    """Rounds a second, and deliveries in each. Sleepers are stopped, so their connections stay open and silent."""
+    arrivals: list[tuple[int, float]] = []
+
+    async def buy(buyer: Buyer) -> None:
+        tasks = (Task("reading", {"district": n % DISTRICTS, "n": n}) for n in range(CROWD_TASKS // CROWD_BUYERS))
+        async for delivery in buyer.buy(*tasks, score=judge):
+            arrivals.append((delivery.round, time.perf_counter()))
+
+    async def nap() -> None:
+        for first in itertools.count():
+            for place, sleeper in enumerate(sleepers):
+                sleeper.send_signal(signal.SIGSTOP if (place - first) % 10 < 3 else signal.SIGCONT)
+            await asyncio.sleep(NAP_S)
+
+    async with together(buyers := _buyers(site, CROWD_BUYERS)):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(nap(), *map(buy, buyers)), CROWD_S)
+    began_at = dict(reversed(arrivals))
+    _, _, first, *_, last = sorted(began_at)
+    deliveries = sum(first <= round < last for round, _ in arrivals)
+    return (last - first) / (began_at[last] - began_at[first]), deliveries / (last - first)
+
+
+def crowd() -> None:
+    for case, interval_s, where, sleepy in (
+        ("flat out", 0, False, False),
+        ("flat out, each seller in one district", 0, True, False),
+        ("at the default pace, each in one district, 30% asleep", 1, True, True),
+    ):
+        with new_site(round_interval_s=interval_s) as site, contextlib.ExitStack() as stack:
+            bench, own = Bench(site), [{"where": {"district": [n]}} if where else {} for n in range(DISTRICTS)]
+            paths = [
+                p for each in own for p in bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, **each)
+            ]
+            stack.enter_context(running(site.path("platform")))
+            sellers = [stack.enter_context(_sellers(paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
+            asyncio.run(_joined(site, CROWD))
+            time.sleep(10)
+            rate, deliveries = asyncio.run(_buy_from_the_crowd(site, sellers if sleepy else []))
+            stack.close()
+            began, (verdict,) = time.perf_counter(), [v for v in audit_site(site) if v.coordinator == "platform"]
+            audit_s = (time.perf_counter() - began) / verdict.last_round
+            log_kb = sum(p.stat().st_size for p in site.folder.glob("agents/platform.db")) / verdict.last_round / 1000
+        print(
+            f"{CROWD_TASKS} x {CROWD:,}, {case}: {1 / rate:.2f} s a round, {deliveries:.0f} deliveries in each; "
+            f"the audit finds {verdict.problem or 'nothing wrong'}, in {audit_s:.2f} s and {log_kb:.0f} kB a round",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    allow_many_connections()
+    event_loop.run(_sell(sys.argv[1:]))

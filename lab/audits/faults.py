@@ -45,6 +45,7 @@ RECOVERY_S = 45.0  # This is long enough for any back-off that the storm can cau
 METER_BUDGET = 1.0
 PRICED = Task("air", price=2, max_spend=30, deliver_within_s=6)
 FREE = Task("noise", sellers=2, deliver_within_s=6)
+PACED = Task("noise", {"district": "north"}, sellers=2, every_s=8, deliver_within_s=4)
 RATES = 1e5, 1e6, 1e7, math.inf  # These are in bits a second.
 TRIPS_S = 0, 0.05, 0.4
 EDGES = {"acme": "mqtt://127.0.0.1:2", "bolt": "mqtt://127.0.0.1:3"}
@@ -189,7 +190,8 @@ class Storm:
         if config.role == "supplier":
             return Supplier(config, {"work": self.handler(name), "store": self.reverse})
         if config.role == "seller":
-            return Seller(config, dict.fromkeys(["air", "noise"], self.collector(name)))
+            rank = (lambda task: task.price + len(task.params)) if name == "bob" else None
+            return Seller(config, dict.fromkeys(["air", "noise"], self.collector(name)), rank=rank)
         if config.role == "agent":
             return Tally(config, self.rng, self.referee.overlapped) if name == "tally" else Agent(config)
         return resolve(str(ROLES[config.role].agent))(config)
@@ -326,7 +328,7 @@ class Storm:
     async def buy(self, buyer: Buyer) -> None:
         for delivery in buyer.interrupted():
             self.referee.recovered(delivery)
-        async for delivery in buyer.buy(PRICED, FREE, score=lambda data: 0.5):
+        async for delivery in buyer.buy(PRICED, FREE, PACED, score=lambda data: 0.5):
             self.say(f"SEEN round {delivery.round}, {delivery.task.name} from {delivery.seller}")
             self.referee.saw(delivery)
             await asyncio.sleep(self.rng.choice([0, 0, 0.3]))

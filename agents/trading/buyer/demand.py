@@ -7,9 +7,9 @@ import numpy as np
 
 from hushmatch.agents.runtime.clock import Clock
 from hushmatch.agents.trading.buyer.matches import Matches, Shunned
-from hushmatch.agents.trading.buyer.orders import orders
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
+from hushmatch.agents.trading.buyer.shared_order import orders
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.errors import Violation

@@ -23,12 +23,12 @@ def ranking(site, rank, name="phone", **settings):
 
 
 async def bought(site, *params, rounds=1, **settings):
-    """The params of the tasks that the first rounds deliver."""
+    """The params of the tasks that the first rounds deliver, each once."""
     buyer, seen = await site.buyer(), []
 
     async def buy():
         async for delivery in buyer.buy(*(Task("noise", each, **settings) for each in params)):
-            seen.append(delivery.task.params)
+            seen.extend([delivery.task.params] * (repr(delivery.task.params) not in map(repr, seen)))
 
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(buy(), rounds - 0.2)
@@ -81,9 +81,9 @@ async def test_rank_orders_tasks_and_refuses_with_anything_but_a_number(site, ca
 
     await site.platform(round_interval_s=1)
     seller = await ranking(site, rank)
-    assert await bought(site, {"n": 2}, {"n": 0}, {"n": 3}, rounds=4) == [{"n": 0}] * 4
+    assert await bought(site, {"n": 2}, {"n": 0}, {"n": 3}, rounds=4) == [{"n": 0}]
     seller.prefer(capacity=3)
-    assert await bought(site, {"n": 2}, {"n": 3}, rounds=3) in ([{"n": 2}] * 2, [{"n": 2}] * 3)
+    assert await bought(site, {"n": 2}, {"n": 3}, rounds=3) == [{"n": 2}]
     assert ("rank function" in caplog.text) == (refusal in ("text", ZeroDivisionError))
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushmatch.agents.trading.buyer.orders import orders
+from hushmatch.agents.trading.buyer.shared_order import orders
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.trading.messages import Demand
 from hushmatch.protocol.trading.rankings import read_rankings
