@@ -10,7 +10,7 @@ from hushmatch.protocol.fragments import fragments
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.topics import Topics
 
-MAILBOX_MESSAGES, MAILBOX_BYTES = 8192, 128 * 2**20
+MAILBOX_MESSAGES, MAILBOX_BYTES = 65536, 128 * 2**20  # A whole crowd answers a coordinator that has just started.
 MESSAGES_PER_TURN = 256
 PAYLOAD_BYTES = attrgetter("reserved_bytes")
 

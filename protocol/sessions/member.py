@@ -186,5 +186,6 @@ class Session:
             listener(self._terms, now)
 
     def _start_over(self, now: float) -> None:
-        self.number, self._nonce, self._hello_s = 0, self._random_bytes(16), FIRST_HELLO_S
+        """A whole crowd may be doing the same, and quick repeats would swamp the coordinator."""
+        self.number, self._nonce, self._hello_s = 0, self._random_bytes(16), limits.RESEND_S
         self.connected(now)
