@@ -27,6 +27,10 @@ class UnknownTicket(HushmatchError, LookupError):
     """The device holds no task or result under that ticket."""
 
 
+class UnknownDelivery(HushmatchError, LookupError):
+    """The buyer has no delivery with that id that it can rate."""
+
+
 class OffloadError(HushmatchError):
     """An offload gave no result."""
 
