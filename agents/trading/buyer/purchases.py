@@ -70,6 +70,7 @@ class Purchase:
             return 0
         sellers = self.task.listing.sellers
         room = WINDOW_ROUNDS * sellers - (self.awaited - self.slow.total()) - len(self.stored)
+        room -= room % sellers  # A slow program would otherwise get rounds of one reading, with none to compare it to.
         return int(max(0, min(room, self.affordable(self.task.listing.price), sellers if self.task.every_s else room)))
 
     def is_over(self) -> bool:
