@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -25,6 +25,7 @@ from hushmatch.protocol.values import unpack
 SECRETS = {"device": "context", "supplier": "outcome", "buyer": "score", "agent": "value"}
 """What each role that keeps a ledger hides with its noise."""
 RECEIPT_COLUMNS = ["time", "round", "payer", "payee", "task", "item", "count", "price", "amount"]
+TOTAL_COLUMNS = ["since", "until", "payer", "payee", "count", "amount"]
 
 
 @dataclass(frozen=True)
@@ -86,27 +87,50 @@ def spending(config: AgentConfig, recent: int = 10) -> Spending:
     )
 
 
-def receipts(config: AgentConfig) -> Iterator[list[object]]:
-    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered."""
+def moment(text: str) -> datetime:
+    """A date or a time in ISO 8601. With no offset it is in UTC, as receipts are, wherever the machine stands."""
+    try:
+        read = datetime.fromisoformat(text.strip())
+        return (read if read.tzinfo else read.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not a date such as 2027-01-31, or a time such as 2027-01-31T09:00+01:00"
+        ) from None
+
+
+def receipts(
+    config: AgentConfig, since: datetime | None = None, until: datetime | None = None
+) -> Iterator[list[object]]:
+    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered, from `since` and before `until`."""
+    sides = _sides(config)
+    with _store_of(config) as store:
+        rows = Ledger(store, Host()).receipts(*_period(since, until)) if store else ()
+        for time, round, party, item, name, count, price in rows:
+            money = _money(price), _money(count * price)
+            yield [_iso(time), split_round(round)[1], *sides(party), name, item, count, *money]
+
+
+def owed(config: AgentConfig, since: datetime | None = None, until: datetime | None = None) -> Iterator[list[object]]:
+    """A row of `TOTAL_COLUMNS` for each party in those receipts."""
+    sides, bounds = _sides(config), [bound and bound.isoformat() for bound in (since, until)]
+    with _store_of(config) as store:
+        totals = Ledger(store, Host()).owed(*_period(since, until)) if store else {}
+    for party, (count, amount) in sorted(totals.items()):
+        yield [*bounds, *sides(party), count, _money(amount)]
+
+
+def _sides(config: AgentConfig) -> Callable[[str], tuple[str, str]]:
+    """From the other party to the payer and the payee."""
     if config.role not in ("device", "supplier", "buyer", "seller"):
         raise ConfigError(
             f"{config.source}: {a_role(config.role)} keeps no receipts; devices, suppliers, buyers and sellers do"
         )
     me, pays = config.topics().name, config.role in ("device", "buyer")
-    with _store_of(config) as store:
-        for time, round, party, item, name, count, price in Ledger(store, Host()).receipts() if store else ():
-            payer, payee = (me, party) if pays else (party, me)
-            yield [
-                _iso(time),
-                split_round(round)[1],
-                payer,
-                payee,
-                name,
-                item,
-                count,
-                _money(price),
-                _money(count * price),
-            ]
+    return lambda party: (me, party) if pays else (party, me)
+
+
+def _period(since: datetime | None, until: datetime | None) -> tuple[float, float]:
+    return since.timestamp() if since else -math.inf, until.timestamp() if until else math.inf
 
 
 @contextlib.contextmanager
@@ -148,6 +172,8 @@ def _meaning(role: str, totals: Totals, each: float) -> str:
         if totals.unbounded
         else f"Each {secret} enters one release, so this does not grow with their number."
     )
+    if role == "buyer":
+        reuse += " Under Agreement, the figure covers all the scores that one reading moves."
     return (
         f"An observer who knew all the other {secret}s could tell the best value of one from the worst {guess(each)}. "
         f"{reuse} Which {'server' if role == 'supplier' else 'seller'} is better on average is not hidden."

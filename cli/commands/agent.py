@@ -103,19 +103,42 @@ def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
 
 
 @app.command()
-def receipts(config: ConfigArgument, as_json: JsonOption = False) -> None:
+def receipts(
+    config: ConfigArgument,
+    totals: Annotated[bool, typer.Option("--totals", help="One row for each party, for settling up.")] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="From this date or time, in UTC unless it has an offset: 2027-01-01."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Up to this date or time, which is left out: January ends at 2027-02-01."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
     """Export what an agent owes or is owed, as CSV."""
+    from datetime import datetime
     from itertools import chain
 
     from hushmatch.agents.config.file import load_config
     from hushmatch.agents.operations import accounts
     from hushmatch.lab.spreadsheet import write_rows
 
-    rows = accounts.receipts(load_config(config))
+    def moment(option: str, text: str | None) -> datetime | None:
+        try:
+            return None if text is None else accounts.moment(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint=option) from None
+
+    start, end = moment("--since", since), moment("--until", until)
+    if start and end and start >= end:
+        raise typer.BadParameter("it must be after --since, as the period ends just before it", param_hint="--until")
+    columns = accounts.TOTAL_COLUMNS if totals else accounts.RECEIPT_COLUMNS
+    rows = (accounts.owed if totals else accounts.receipts)(load_config(config), start, end)
     if as_json:
-        return print_json([dict(zip(accounts.RECEIPT_COLUMNS, row, strict=True)) for row in rows])
+        return print_json([dict(zip(columns, row, strict=True)) for row in rows])
     first = next(rows, None)  # Any error then comes before any output.
-    write_rows(sys.stdout, chain([accounts.RECEIPT_COLUMNS], [first] if first else [], rows))
+    write_rows(sys.stdout, chain([columns], [first] if first else [], rows))
 
 
 @app.command()
