@@ -23,6 +23,7 @@ from hushmatch.agents.errors import (
     StorageError,
     TaskLost,
     UnhandledMessage,
+    UnknownDelivery,
     UnknownKind,
     UnknownRecipient,
     UnknownTicket,
@@ -45,8 +46,10 @@ if TYPE_CHECKING:
     from hushmatch.agents.offloading.manager.facade import Manager
     from hushmatch.agents.offloading.supplier.facade import Supplier
     from hushmatch.agents.runtime.calls.job import Job
+    from hushmatch.agents.trading.buyer.agreement import Agreement
     from hushmatch.agents.trading.buyer.delivery import Delivery
     from hushmatch.agents.trading.buyer.facade import Buyer
+    from hushmatch.agents.trading.buyer.ratings import Rating
     from hushmatch.agents.trading.platform.facade import Platform
     from hushmatch.agents.trading.seller.facade import Seller
     from hushmatch.agents.trading.task import Task
@@ -57,6 +60,8 @@ _HOMES = {
     "Message": "custom.message",
     "every": "custom.handlers",
     "on": "custom.handlers",
+    "Agreement": "trading.buyer.agreement",
+    "Rating": "trading.buyer.ratings",
     "Buyer": "trading.buyer.facade",
     "Delivery": "trading.buyer.delivery",
     "Device": "offloading.device.facade",
@@ -71,6 +76,7 @@ _HOMES = {
 
 __all__ = [
     "Agent",
+    "Agreement",
     "AskError",
     "BrokerUnreachable",
     "BudgetExhausted",
@@ -97,6 +103,7 @@ __all__ = [
     "OutboxFull",
     "PayloadTooLarge",
     "Platform",
+    "Rating",
     "Reject",
     "Result",
     "Revoked",
@@ -107,6 +114,7 @@ __all__ = [
     "Task",
     "TaskLost",
     "UnhandledMessage",
+    "UnknownDelivery",
     "UnknownKind",
     "UnknownRecipient",
     "UnknownTicket",

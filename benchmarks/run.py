@@ -5,6 +5,7 @@ import sys
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import agreement
 import algorithms
 import asks
 import commands
@@ -43,6 +44,7 @@ LONG_CASES = {
     "commands": commands.every_command,
     "learning": learning.shares,
     "tracks": learning.tracks,
+    "agreement": agreement.judging,
     "cost": learning.cost_of_privacy,
 }
 

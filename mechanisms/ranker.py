@@ -14,10 +14,15 @@ from hushmatch.mechanisms.trade_policy import TradePolicy
 from hushmatch.protocol.limits import QUANTUM
 from hushmatch.protocol.values import MAX_INTEGER, Secret
 
+SIZE, COUNT, TOTAL, SHARES = range(4)
+"""What an open block holds. `TOTAL` is the raw sum, and the block gets one of `SHARES` equal shares of ε."""
+
 
 class ScoreRelease(NamedTuple):
     scores: int
     noised_total: int
+    epsilon_milli: int
+    shares: int
 
 
 class Ranker:
@@ -28,29 +33,48 @@ class Ranker:
 
     def __init__(self, policy: TradePolicy, guard: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
         self.policy, self._guard = policy, guard
-        self.open: dict[tuple[int, int], list[int]] = {}  # Each pair's block holds its size, count and raw sum.
+        self.open: dict[tuple[int, int], list[int]] = {}
         self._epsilon_milli = to_milli(policy.setting.epsilon)
+        self._shares: dict[int, int] = {}  # The policy is told these, but noise never rests on what a policy holds.
         self._indices = np.zeros((0, 0))
 
-    def add(self, task: int, seller: int, score: Secret[int]) -> ScoreRelease | None:
+    def share(self, task: int, shares: int) -> None:
+        """From now on, one reading for this task may move this many scores."""
+        self._shares[task] = shares
+        self._tell(task, shares)
+
+    def epsilon(self, task: int) -> float:
+        return self._share_milli(self._shares.get(task, 1)) / 1000
+
+    def add(
+        self, task: int, seller: int, score: Secret[int], shares: int = 1, largest: int = MAX_INTEGER
+    ) -> ScoreRelease | None:
+        """`shares` is for a score that needs more of them than its task has. The block closes at `largest` scores.
+
+        A block gets the least ε that any of its scores needs, whatever has become of its task since.
+        """
         policy = self.policy
         if policy.sees_scores:
             with self._guard():
                 policy.learn(task, seller, 1, score.reveal() / QUANTUM)
             return None
         if (block := self.open.get((task, seller))) is None:
-            block = self.open[task, seller] = [TradePolicy.block_size(policy, task, seller), 0, 0]
+            block = self.open[task, seller] = [TradePolicy.block_size(policy, task, seller), 0, 0, 1]
             with self._guard():
-                block[0] = min(MAX_INTEGER, math.ceil(policy.block_size(task, seller)))
-        block[1] += 1
-        block[2] += score.reveal()
-        if block[1] < block[0]:
+                block[SIZE] = min(MAX_INTEGER, math.ceil(policy.block_size(task, seller)))
+        usual = self._shares.get(task, 1)
+        block[COUNT] += 1
+        block[TOTAL] += score.reveal()
+        block[SHARES] = max(block[SHARES], shares, usual)
+        if block[COUNT] < block[SIZE] and block[COUNT] < largest:
             return None
-        _, count, total = self.open.pop((task, seller))
-        noised = policy.setting.noise.release(Secret(total), QUANTUM, self._epsilon_milli)
+        _, count, total, shares = self.open.pop((task, seller))
+        noised = policy.setting.noise.release(Secret(total), QUANTUM, self._share_milli(shares))
+        self._tell(task, shares)
         with self._guard():
             policy.learn(task, seller, count, noised / QUANTUM)
-        return ScoreRelease(count, noised)
+        self._tell(task, usual)
+        return ScoreRelease(count, noised, self._share_milli(shares), shares)
 
     def fit(self, tasks: int, sellers: int) -> None:
         """Make room for this many tasks and sellers."""
@@ -80,3 +104,13 @@ class Ranker:
         """For each of these tasks, positions in `sellers`, best first."""
         rankings: list[list[int]] = np.argsort(-self.indices(tasks, sellers), axis=1).tolist()
         return rankings
+
+    def _share_milli(self, shares: int) -> int:
+        return max(1, self._epsilon_milli // shares)
+
+    def _tell(self, task: int, shares: int) -> None:
+        with self._guard():
+            if shares > 1:
+                self.policy.shared_epsilons[task] = self._share_milli(shares) / 1000
+            else:
+                self.policy.shared_epsilons.pop(task, None)

@@ -23,6 +23,9 @@ class Task:
 
     They are public to the platform and all sellers. `sellers` deliver at a time, `every_s` apart or in every round.
     Each delivery costs `price`, up to `max_spend` over the task's whole life. `buyer` is filled in for collectors.
+
+    Buying from a seller stops once released scores show that it is below `min_quality`. Tasks of one name that are
+    `pooled` learn as one, whatever their parameters. By default those are the tasks that can be bought only once.
     """
 
     name: str
@@ -33,6 +36,8 @@ class Task:
     price: float = 0
     max_spend: float | None = None
     deliver_within_s: float = 30
+    min_quality: float = 0
+    pooled: bool | None = None
     buyer: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -48,6 +53,7 @@ class Task:
         max_spend = None if self.max_spend is None else arguments.number(self.max_spend, "max_spend")
         for problem, holds in (
             ("params must be a dict", isinstance(self.params, Mapping)),
+            ("pooled must be True or False", self.pooled is None or isinstance(self.pooled, bool)),
             ("price must be 0, or at least 0.000001", price == 0 or price >= 1e-6),
             ("a task with a price must have a max_spend", not price or max_spend is not None),
             ("max_spend must be at least the price", max_spend is None or max_spend >= price),
@@ -61,7 +67,13 @@ class Task:
             "price": price,
             "max_spend": max_spend,
             "deliver_within_s": arguments.duration_s(self.deliver_within_s, "deliver_within_s"),
+            "min_quality": arguments.number(self.min_quality, "min_quality", 0, 1),
         }
+
+    @property
+    def buys_once(self) -> bool:
+        """Its `max_spend` pays for no more than one delivery from each of its sellers."""
+        return self.max_spend is not None and self.max_spend < self.price * (self.sellers + 0.999)
 
     @cached_property
     def listing(self) -> Listing:

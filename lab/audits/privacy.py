@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hushmatch.agents import Task
+from hushmatch.agents import Agreement, Task
 from hushmatch.lab.audits import offload_experiments as offloading
 from hushmatch.lab.audits.epsilon_bound import CONFIDENCE, lower_bound, lower_bound_of_categories, lower_bound_of_counts
 from hushmatch.lab.simulation.figures import COLOURS, new_figure
@@ -76,25 +76,46 @@ class Finding:
         return self.lower_bound <= self.claimed
 
 
+def last_rankings(site: MemorySite) -> list[list[str]]:
+    """For each task, the sellers that the platform was last told of, best first."""
+    *_, demand = site.wiretap.messages(Demand)
+    return [[demand.sellers[seller] for seller in ranking] for ranking in demand.rankings]
+
+
+async def rankings_after_a_round(
+    site: MemorySite, score: Callable[[bytes], float] | Agreement, sellers: int, samples: int
+) -> list[list[str]]:
+    """For each of many tasks: how the buyer ranks those that delivered once, and `idle`, which never does."""
+    await site.seller({"probe": lambda task: b""}, "idle", capacity=0)
+    site.wiretap.record(lambda sender, recipient: sender.startswith("buyer") and recipient == "platform")
+    rankings = []
+    for start in range(0, samples, TASKS_AT_ONCE):
+        buyer = await site.buyer(policy=f"{__name__}:{Telltale.__name__}")
+        numbers = range(min(TASKS_AT_ONCE, samples - start))
+        tasks = [Task("probe", {"n": n}, sellers=sellers, every_s=3600) for n in numbers]
+        deliveries = buyer.buy(*tasks, score=score)
+        for _ in range(sellers * len(tasks)):
+            await anext(deliveries)
+        await asyncio.sleep(1)
+        rankings += last_rankings(site)
+        await site.stop(buyer.name)
+    return rankings
+
+
 async def scores(
     scorers: Sequence[Callable[[bytes], float]], site: MemorySite, first: bool, samples: int
 ) -> list[bool]:
-    """For each of many tasks with one scored delivery: whether its seller then heads the buyer's ranking."""
+    """Whether a seller with one scored delivery then heads the buyer's ranking."""
     await site.seller({"probe": lambda task: b""}, "scored", capacity=TASKS_AT_ONCE)
-    await site.seller({"probe": lambda task: b""}, "idle", capacity=0)
-    site.wiretap.record(lambda sender, recipient: sender.startswith("buyer") and recipient == "platform")
-    heads = []
-    for start in range(0, samples, TASKS_AT_ONCE):
-        buyer = await site.buyer(policy=f"{__name__}:{Telltale.__name__}")
-        tasks = [Task("probe", {"n": n}, every_s=3600) for n in range(min(TASKS_AT_ONCE, samples - start))]
-        deliveries = buyer.buy(*tasks, score=scorers[not first])
-        for _ in tasks:
-            await anext(deliveries)
-        await asyncio.sleep(1)
-        *_, demand = site.wiretap.messages(Demand)
-        heads += [demand.sellers[ranking[0]] == "scored" for ranking in demand.rankings]
-        await site.stop(buyer.name)
-    return heads
+    return [ranking[0] == "scored" for ranking in await rankings_after_a_round(site, scorers[not first], 1, samples)]
+
+
+async def readings(site: MemorySite, agrees: bool, samples: int) -> list[int]:
+    """How many of two sellers are ranked above the idle one. One reading makes both their scores 1, or both 0."""
+    await site.seller({"probe": lambda task: 50}, "steady", capacity=TASKS_AT_ONCE)
+    await site.seller({"probe": lambda task: 50 if agrees else 90}, "secret", capacity=TASKS_AT_ONCE)
+    rankings = await rankings_after_a_round(site, Agreement(float, tolerance=3), 2, samples)
+    return [ranking.index("idle") for ranking in rankings]
 
 
 async def values(site: MemorySite, hot: bool, samples: int) -> list[float]:
@@ -143,6 +164,7 @@ EXPERIMENTS = [
         "score out of range", "a million or NaN", 1.0, 2_000, partial(scores, [lambda data: 1e6, lambda data: math.nan])
     ),
     Experiment("failing scorer", "1 or an exception", 1.0, 2_000, partial(scores, [lambda data: 1, _broken_scorer])),
+    Experiment("agreement", "a reading that agrees with the other, or does not", 1.0, 2_000, readings),
     Experiment("value", "far above or far below the range given to release", 1.0, 10_000, values),
 ]
 

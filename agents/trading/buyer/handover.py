@@ -1,107 +1,84 @@
-"""Keeps each delivery from its arrival until the program is done with it, and hands it over once."""
+"""Hands each delivery to the program once, and has it scored once."""
 
-import asyncio
-import json
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any, NamedTuple
+import math
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any
 
-from hushmatch.agents.config.base import AgentConfig
-from hushmatch.agents.runtime.calls.call import Conversions, Failed, Routine
-from hushmatch.agents.runtime.calls.workers import Workers
 from hushmatch.agents.runtime.life import Life
 from hushmatch.agents.runtime.payloads import Payload, encode
-from hushmatch.agents.runtime.store import Store
-from hushmatch.agents.runtime.tracebacks import Tracebacks
 from hushmatch.agents.runtime.turns import Turns
-from hushmatch.agents.runtime.user_code import Loader
-from hushmatch.agents.trading.buyer.delivery import Delivery, Rate
+from hushmatch.agents.trading.buyer.delivery import Delivery
+from hushmatch.agents.trading.buyer.inbox import Inbox
+from hushmatch.agents.trading.buyer.matches import Matches
+from hushmatch.agents.trading.buyer.panels import Panel
 from hushmatch.agents.trading.buyer.purchases import BuyCall, MatchId, Purchase, Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
+from hushmatch.agents.trading.buyer.scorers import Scorer, Scoring
 from hushmatch.agents.trading.task import Task
 from hushmatch.mechanisms.noise import quantise
-from hushmatch.protocol import limits
 from hushmatch.protocol.errors import HushmatchError
-from hushmatch.protocol.records import Shelf, Urgency
-from hushmatch.protocol.rounds.history import split_round
 from hushmatch.protocol.values import Secret
 
-SCORER_S = 600.0
-
-
-class Arrival(NamedTuple):
-    number: int
-    price: int
-    packed: bool = False
-
-
-class InHand(NamedTuple):
-    """`params` is JSON, which holds any that a task may have. Format 1 stored them as a map."""
-
-    name: str
-    params: str | dict[Any, Any]
-    price: int
-    rated: bool
-    packed: bool = False
-
-
-DATA = Shelf("data", MatchId, bytes)
-NOT_HANDED_OVER = Shelf("stored", MatchId, Arrival)
-IN_HAND = Shelf("in hand", MatchId, InHand)
-
-
-def scorers(config: AgentConfig, processes: bool) -> Loader:
-    return Loader(config, processes, Conversions(result="builtins:float"))
+Ready = tuple[Purchase, list[MatchId]]
+"""The first of these deliveries is to be handed over, and all of them are to be scored with it."""
 
 
 class Handover:
-    """`rate` is given to each delivery. It outlives this run of the buyer, as a delivery may."""
-
     def __init__(
         self,
+        inbox: Inbox,
         purchases: Purchases,
+        matches: Matches,
         ranking: Ranking,
-        rate: Rate,
-        store: Store,
-        workers: Workers,
+        scoring: Scoring,
         life: Life,
         turns: Turns,
-        tracebacks: Tracebacks,
     ) -> None:
-        self._purchases, self._ranking, self._rate, self._store = purchases, ranking, rate, store
-        self._workers, self._life, self._turns, self._tracebacks = workers, life, turns, tracebacks
-        self._arrivals = 0
-        for match, (self._arrivals, *_) in sorted(store.items(NOT_HANDED_OVER), key=lambda item: item[1]):
-            purchases.by_id[match.task].stored.append((self._arrivals, match))
-        self._interrupted = store.items(IN_HAND)
-        self._in_hand: dict[MatchId, BuyCall] = {}
+        self._inbox, self._purchases, self._matches, self._ranking = inbox, purchases, matches, ranking
+        self._scoring, self._life, self._turns = scoring, life, turns
+        for match, arrival in inbox.waiting.items():
+            purchases.by_id[match.task].stored.append((arrival.number, match))
+        self._interrupted = list(inbox.in_hand)
+        self._holders: dict[MatchId, BuyCall] = {}
 
     def add(self, match: MatchId, datum: Payload, price: int) -> None:
-        """The data is synced by its hand-over or by its receipt, whichever comes first."""
-        self._arrivals += 1
-        self._store.put(DATA, match, datum.data, Urgency.WRITTEN)
-        self._store.put(NOT_HANDED_OVER, match, Arrival(self._arrivals, price, datum.packed), Urgency.WRITTEN)
-        self._purchases.by_id[match.task].stored.append((self._arrivals, match))
+        self._purchases.by_id[match.task].stored.append((self._inbox.add(match, datum, price), match))
+        self._ranking.tried(match.task, match.seller)
 
-    async def deliveries(self, tasks: Sequence[Task], score: Routine | None) -> AsyncGenerator[Delivery, None]:
+    def take_score(self, match: MatchId, score: Secret[int]) -> None:
+        """For a match that has ended with no delivery."""
+        self._ranking.tried(match.task, match.seller)
+        self._ranking.score(match.task, match.seller, score)
+
+    def rate(self, match: MatchId, score: Secret[int]) -> None:
+        """Use a delivery's first score, and store in the same commit that it has had one."""
+        if self._inbox.take_rating(match):
+            self._ranking.score(match.task, match.seller, score)
+
+    async def deliveries(self, tasks: Sequence[Task], scorers: Mapping[str, Scorer]) -> AsyncGenerator[Delivery, None]:
+        """`scorers` are by the id of the task, for those that have one."""
         self._life.check()
         call = BuyCall()
         purchases = self._purchases.open(call, tasks, self._turns.loop.time())
-        self._let_go([match for match, holder in self._in_hand.items() if holder.ended])
+        panels = {t.listing.id: Panel(t) for t in tasks if (scorer := scorers.get(t.listing.id)) and scorer.compares}
         try:
+            self._ranking.open(tasks, panels)
+            self._let_go([match for match, holder in self._holders.items() if holder.ended])
             while purchases := [p for p in purchases if p.call is call and not p.is_over()]:
                 self._life.check()
                 if call.refused:
                     raise HushmatchError("the zone has no room for these tasks; list fewer, or use shorter params")
-                if not (ready := sorted((p for p in purchases if p.stored), key=lambda p: p.stored[0])):
-                    call.changed.clear()
-                    await call.changed.wait()
-                for purchase in ready:
-                    if purchase.call is call and (handed := await self._hand_over(purchase, score)):
-                        match, delivery = handed
-                        self._in_hand[match] = call
+                ready, wait_s = self._ready(purchases, panels)
+                if not ready:
+                    await self._wait(call, wait_s)
+                for purchase, group in ready:
+                    scorer, panel = scorers.get(group[0].task), panels.get(group[0].task)
+                    if purchase.call is call and (delivery := await self._hand_over(purchase, group, scorer, panel)):
+                        self._holders[group[0]] = call
                         yield delivery
                         self._life.check()
-                        self._let_go([match])
+                        self._let_go(group[:1])
         finally:
             self._purchases.close(call)
             if self._life.running:
@@ -109,68 +86,78 @@ class Handover:
 
     def interrupted(self) -> list[Delivery]:
         found, self._interrupted = self._interrupted, []
-        self._in_hand |= {match: BuyCall(ended=True) for match, _ in found}
-        return [
-            self._delivery(
-                match, Task(name, json.loads(params) if isinstance(params, str) else params), price, rated, packed
-            )
-            for match, (name, params, price, rated, packed) in found
-        ]
+        self._holders |= {match: BuyCall(ended=True) for match in found}
+        return [self._inbox.again(match) for match in found]
 
     def done_with_all(self) -> None:
         """The program has left the buyer's block with no error."""
-        self._let_go(list(self._in_hand))
+        self._let_go(list(self._holders))
 
-    def take_score(self, match: MatchId, score: Secret[int]) -> None:
-        """Use a delivery's score, and store in the same commit that it has had one."""
-        self._ranking.score(match.task, match.seller, score)
-        if match in self._in_hand and (in_hand := self._store.get(IN_HAND, match)):
-            self._store.put(IN_HAND, match, in_hand._replace(rated=True))
+    def _ready(self, purchases: list[Purchase], panels: Mapping[str, Panel]) -> tuple[list[Ready], float]:
+        """What each task can hand over now, in order of arrival, and how long it may be until time alone adds more."""
+        waiting, ready, wait_s = self._inbox.waiting, [], math.inf
+        due: defaultdict[str, set[int]] = defaultdict(set)
+        for match in self._matches.awaited if panels else ():
+            due[match.task].add(match.unique_round)
+        for purchase in sorted((p for p in purchases if p.stored), key=lambda p: p.stored[0]):
+            _, first = purchase.stored[0]
+            if not ((panel := panels.get(first.task)) and purchase.task):
+                group = [first]
+            elif not (group := [match for _, match in purchase.stored if waiting[match].rated][:1]):
+                arrived = {match: waiting[match].received_at for _, match in purchase.stored}
+                can_refill = purchase.affordable(purchase.task.listing.price) > 0
+                group = panel.ready(arrived, due[first.task], can_refill, self._inbox.wall_s(), self._turns.loop.time())
+                wait_s = min(wait_s, panel.wait_s)
+            if group:
+                ready.append((purchase, group))
+        return ready, wait_s
 
-    async def score_with(self, scorer: Routine, delivery: Delivery) -> float:
-        """Run a scorer. If it fails or hangs the score is 0, and nothing else about the buyer changes."""
+    async def _wait(self, call: BuyCall, most_s: float) -> None:
+        call.changed.clear()
+        timer = self._turns.loop.call_later(most_s, call.changed.set) if most_s < math.inf else None
         try:
-            async with asyncio.timeout(SCORER_S):
-                outcome = await self._workers.run(scorer, encode(delivery.data, "a datum"))
-            if isinstance(outcome, Payload):
-                return float(outcome.value())
-        except TimeoutError:
-            outcome = Failed(f"it ran for more than {SCORER_S:g} s", "")
-        except (TypeError, ValueError):
-            outcome = Failed("it gave no number", "")
-        self._tracebacks.report(f"a scorer for {delivery.task.name!r}, which counts as 0,", outcome)
-        self._turns.soon()
-        return 0.0
+            await call.changed.wait()
+        finally:
+            if timer:
+                timer.cancel()
 
-    async def _hand_over(self, purchase: Purchase, score: Routine | None) -> tuple[MatchId, Delivery] | None:
-        if not (purchase.stored and (task := purchase.task)):
+    async def _hand_over(
+        self, purchase: Purchase, group: list[MatchId], scorer: Scorer | None, panel: Panel | None
+    ) -> Delivery | None:
+        """None if another call of `buy` has got there first."""
+        inbox, first, task = self._inbox, group[0], purchase.task
+        arrivals = [inbox.waiting.get(match) for match in group]
+        if not (task and (arrival := arrivals[0]) and all(arrivals)):
             return None
-        _, match = first = purchase.stored[0]
-        arrival, rated = self._store.get(NOT_HANDED_OVER, match), score is not None
-        assert arrival
-        delivery = self._delivery(match, task, arrival.price, rated, arrival.packed)
-        value = None if score is None else await self.score_with(score, delivery)
+        data, values = [inbox.datum(match) for match in group], []
+        if scorer and not arrival.rated:
+            run = self._scoring.reading if panel else self._scoring.score
+            values = [await run(scorer, datum, task.name) for datum in data]
         await self._turns.stored()
-        if not purchase.stored or purchase.stored[0] != first:
+        if arrivals != [inbox.waiting.get(match) for match in group]:
             return None
         # Nothing may be awaited between here and the yield: a caller cancelled in between would never see it.
-        purchase.stored.popleft()
-        if rated:
-            self.take_score(match, quantise(value))
-        self._store.delete(NOT_HANDED_OVER, match)
-        self._store.put(IN_HAND, match, InHand(task.name, task.listing.params, arrival.price, rated, arrival.packed))
+        if values and scorer and panel:
+            self._compare(task, dict(zip(group, values, strict=True)), panel, scorer.tolerance)
+        elif values:
+            self._ranking.score(first.task, first.seller, quantise(values[0]))
+            inbox.mark_rated(first, None)
+        purchase.stored.remove((arrival.number, first))
+        delivery = inbox.hand_over(first, task, data[0])
         self._turns.commit_or_fail()
-        return match, delivery
+        return delivery
 
-    def _delivery(self, match: MatchId, task: Task, price: int, rated: bool, packed: bool) -> Delivery:
-        data, (_, round) = self._store.get(DATA, match), split_round(match.unique_round)
-        assert data is not None
-        value = Payload(data, packed).value()
-        return Delivery(value, match.seller, task, round, price / limits.PRICE_SCALE, match, self._rate, rated)
+    def _compare(self, task: Task, readings: dict[MatchId, Any], panel: Panel, tolerance: float | None) -> None:
+        """The whole round is scored in one commit, so no crash can have a reading compared twice."""
+        seated = panel.seat({match.seller: reading for match, reading in readings.items()})
+        consensus, scores = self._ranking.judge(task, seated, tolerance)
+        stored = None if consensus is None else encode(consensus, "a label")
+        for match, score in zip(readings, scores, strict=False):
+            self._ranking.score(match.task, match.seller, quantise(score), shares=max(task.sellers, len(seated)))
+            self._inbox.mark_rated(match, stored)
 
     def _let_go(self, matches: list[MatchId]) -> None:
         for match in matches:
-            self._in_hand.pop(match, None)
-            self._store.delete(IN_HAND, match, Urgency.WRITTEN)
-            self._store.delete(DATA, match, Urgency.WRITTEN)
+            self._holders.pop(match, None)
+            self._inbox.let_go(match)
         self._turns.soon()

@@ -7,11 +7,16 @@ from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.agents.trading.buyer.config import BuyerConfig
 from hushmatch.agents.trading.buyer.delivery import Rate
 from hushmatch.agents.trading.buyer.demand import Demanding
+from hushmatch.agents.trading.buyer.exclusions import Blocks, Stops
 from hushmatch.agents.trading.buyer.handover import Handover
+from hushmatch.agents.trading.buyer.inbox import Inbox
 from hushmatch.agents.trading.buyer.matches import Matches
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
+from hushmatch.agents.trading.buyer.ratings import Ratings
 from hushmatch.agents.trading.buyer.receiving import Receiving
+from hushmatch.agents.trading.buyer.scorers import Scoring
+from hushmatch.agents.trading.buyer.standards import Standards
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.messages import Call, Notice
 from hushmatch.protocol.rounds.standing import Standing
@@ -26,12 +31,16 @@ class BuyerParts:
         session, history = membership.session, membership.history
         standing = Standing[Demand](session, history)
         setting = TradeSetting(config.epsilon, np.random.default_rng(services.host.number(64)), services.noise)
-        self.ranking = ranking = Ranking(policy(setting), config.policy, store, ledger, out)
+        self.ratings, self.stops = Ratings(store, ledger), Stops(store, ledger.clock)
+        self.blocks, standards = Blocks(config.block, store), Standards(self.ratings, self.stops, out)
+        self.ranking = ranking = Ranking(
+            policy(setting), config.policy, self.ratings, standards, self.blocks, store, ledger, out
+        )
         self.purchases = purchases = Purchases(store, ledger.clock, out)
         matches = Matches(purchases, store, turns.now)
-        self.handover = Handover(
-            purchases, ranking, rate, store, services.workers, services.life, turns, services.tracebacks
-        )
+        self.inbox = Inbox(store, ledger, services.host.wall_s, rate)
+        scoring = Scoring(services.workers, turns, services.tracebacks)
+        self.handover = Handover(self.inbox, purchases, matches, ranking, scoring, services.life, turns)
         self.market = market = Demanding(
             purchases, matches, ranking, standing, session, history, ledger.clock, codec, out
         )

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 import pytest
+from buying import scores_taken
 from rig import (
     counters,
     cut_off,
@@ -28,8 +29,8 @@ async def test_a_delivery_is_rated_once_across_a_crash(site):
     await (await anext(deliveries)).rate(0.9)
     await site.crash("city")
     (again,) = (await site.buyer("city")).interrupted()
-    with pytest.raises(ValueError, match="already"):
-        await again.rate(0.9)
+    await again.rate(0.1)
+    assert scores_taken(site, "city") == 1
 
 
 @pytest.mark.parametrize("error", [None, KeyError()])

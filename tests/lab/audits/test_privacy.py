@@ -41,6 +41,7 @@ from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.ledger import TOTALS, Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import handover
+from hushmatch.agents.trading.buyer.scorers import Scoring
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.cli.metrics import AgentMetrics
 from hushmatch.lab.audits import privacy as privacy_audit
@@ -128,6 +129,15 @@ def test_1_outcomes():
 @both(too_little_noise)
 def test_1_scores():
     return privacy_audit.run_experiment("score", 0.1, seed=1).holds
+
+
+def a_whole_epsilon_for_each_score(patch):
+    patch.setattr(Ranker, "_share_milli", lambda self, shares: 1000)
+
+
+@both(a_whole_epsilon_for_each_score)
+def test_1_a_reading_that_moves_all_the_scores_of_its_round():
+    return privacy_audit.run_experiment("agreement", 0.5, seed=1).holds
 
 
 @both(too_little_noise)
@@ -373,9 +383,9 @@ def keep_released_outcomes(patch):
 def keep_released_scores(patch):
     add = Ranker.add
 
-    def keeping(self, task, seller, score):
-        if release := add(self, task, seller, score):
-            self.open[task, seller] = [release.scores + 2, release.scores, 0]
+    def keeping(self, task, seller, *rest):
+        if release := add(self, task, seller, *rest):
+            self.open[task, seller] = [release.scores + 2, release.scores, 0, 1]
         return release
 
     patch.setattr(Ranker, "add", keeping)
@@ -604,12 +614,12 @@ def no_clipping(patch):
 
 def a_failure_scores_minus_one_unclipped(patch):
     no_clipping(patch)
-    score_with = handover.Handover.score_with
+    score = Scoring.score
 
-    async def marking(self, scorer, data):
-        return await score_with(self, scorer, data) or -9.0
+    async def marking(self, *given):
+        return await score(self, *given) or -9.0
 
-    patch.setattr(handover.Handover, "score_with", marking)
+    patch.setattr(Scoring, "score", marking)
 
 
 @both(no_clipping)
