@@ -120,6 +120,8 @@ async def test_a_site_of_the_first_release_opens_whole_and_carries_on(release, p
         Buyer(site.path("city")) as buyer,
     ):
         assert [delivery.id for delivery in buyer.interrupted()] == [seen["in hand"]]
+        await buyer.rate(seen["in hand"], 1)
+        assert buyer.ratings("quality")[0].seller == "good"
         rest = [delivery async for delivery in buyer.buy(PRICED)]
         assert len({*seen["consumed"], seen["in hand"], *(delivery.id for delivery in rest)}) == 30 == len(rest) + 6
         assert sum(delivery.round <= before["logs"][1][1] for delivery in rest) >= 3

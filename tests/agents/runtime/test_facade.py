@@ -33,7 +33,7 @@ NAMES = {
     "device": {"offload", "stream", "submit", "collect", "tickets", "discard", "epsilon_spent"},
     "supplier": set(),
     "manager": set(),
-    "buyer": {"buy", "spent", "interrupted"},
+    "buyer": {"buy", "spent", "interrupted", "rate", "ratings", "block", "unblock", "blocked"},
     "seller": {"prefer"},
     "platform": set(),
     "agent": {"ask", "send", "state", "release", "epsilon_spent"},
@@ -48,7 +48,7 @@ async def started(site, role):
 @virtual
 async def test_a_running_agent_shows_only_what_the_docs_do(site, role):
     shown = {name for name in dir(await started(site, role)) if not name.startswith("_")}
-    docs = (ROOT / "docs/sdk.md").read_text() + (ROOT / "docs/own-agents.md").read_text()
+    docs = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("sdk", "scoring", "own-agents"))
     assert shown == {"name", "stopped"} | NAMES[role]
     assert [name for name in shown if f".{name}" not in docs] == []
 

@@ -43,8 +43,6 @@ async def test_the_best_seller_wins_and_is_remembered_after_a_restart(site, late
         if len(seen) == 300:
             break
     assert [delivery.seller for delivery in seen[200:]].count("q9") >= 70
-    with pytest.raises(ValueError, match="already"):
-        await seen[0].rate(1)
     await site.crash("city")
     buyer = await site.buyer("city")
     assert [delivery.seller for delivery in await take(buyer.buy("noise"), 30)].count("q9") >= 25
