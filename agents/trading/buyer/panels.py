@@ -15,12 +15,13 @@ class Panel:
     """A round's readings are compared once none of them is awaited. Each `buy` has a panel for each of its tasks.
 
     Under `every_s`, later rounds fill a period's empty places, so their readings join those of its first round.
-    A panel never passes `sellers` that way, so that is still the most scores that one reading can move.
+    A task that is bought once has one endless period. A panel never passes `sellers` that way, so that is still the
+    most scores that one reading can move.
     """
 
     def __init__(self, task: Task) -> None:
         self.wait_s = math.inf  # After this long, `ready` may have another answer even if nothing has happened.
-        self._places, self._period_s = task.sellers, SAME_PERIOD * task.every_s
+        self._places, self._period_s = task.sellers, math.inf if task.buys_once else SAME_PERIOD * task.every_s
         self._scored: dict[str, Any] = {}  # The latest period's readings, by seller, and when the first arrived.
         self._began_at = -math.inf
         self._short: tuple[list[MatchId], float] = [], 0.0

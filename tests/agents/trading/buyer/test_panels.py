@@ -42,3 +42,9 @@ def test_a_place_that_is_filled_much_later_is_compared_with_the_readings_before_
     assert ready(panel, arrived(9, "c", 200), 200) == "c"
     assert list(panel.seat({"c": 62}).items()) == [("c", 62), ("a", 60), ("b", 61)]
     assert ready(panel, arrived(10, "d", 600), 600, can_refill=False) == "d" and panel.seat({"d": 1}) == {"d": 1}
+
+
+def test_all_the_readings_of_a_task_that_is_bought_once_are_compared():
+    panel, stored = Panel(Task("label", sellers=3, price=1, max_spend=3)), arrived(1, "a", 0) | arrived(2, "b", 1)
+    assert ready(panel, stored, 1) == ready(panel, stored, 9000, due={5}) == ""
+    assert ready(panel, stored | arrived(5, "c", 9001), 9001) == "abc"
