@@ -164,7 +164,7 @@ EXPERIMENTS = [
         "score out of range", "a million or NaN", 1.0, 2_000, partial(scores, [lambda data: 1e6, lambda data: math.nan])
     ),
     Experiment("failing scorer", "1 or an exception", 1.0, 2_000, partial(scores, [lambda data: 1, _broken_scorer])),
-    Experiment("agreement", "a reading that agrees with the other, or does not", 1.0, 2_000, readings),
+    Experiment("agreement", "a reading that agrees with the other, or does not", 1.0, 5_000, readings),
     Experiment("value", "far above or far below the range given to release", 1.0, 10_000, values),
 ]
 
