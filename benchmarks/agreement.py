@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hushmatch.mechanisms.consensus import judge
+from hushmatch.mechanisms.mixing import MIXED_ROUNDS, shuffle_leaders
 from hushmatch.mechanisms.noise import Noise, quantise
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.ranker import Ranker
@@ -41,8 +42,10 @@ class Crowd:
 
     def choose(self, willing: Sequence[int]) -> list[int]:
         self._ranker.refresh()
-        [ranking] = self._ranker.rankings(np.arange(1), np.array(willing))
-        return [willing[position] for position in ranking[: self._places]]
+        [indices], policy = self._ranker.indices(np.arange(1), np.array(willing)), self._ranker.policy
+        if policy.round <= MIXED_ROUNDS:
+            shuffle_leaders(indices, self._places, policy.setting.rng)
+        return [willing[position] for position in np.argsort(-indices)[: self._places]]
 
     def settle(self, sellers: list[int], readings: list[Any], tolerance: float | None) -> Any:
         weights = [self.estimates[seller].weight for seller in sellers]

@@ -11,12 +11,14 @@ from hushmatch.agents.trading.buyer.exclusions import Blocks, Stops
 from hushmatch.agents.trading.buyer.handover import Handover
 from hushmatch.agents.trading.buyer.inbox import Inbox
 from hushmatch.agents.trading.buyer.matches import Matches
+from hushmatch.agents.trading.buyer.mixing import Mixing
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
 from hushmatch.agents.trading.buyer.ratings import Ratings
 from hushmatch.agents.trading.buyer.receiving import Receiving
 from hushmatch.agents.trading.buyer.scorers import Scoring
 from hushmatch.agents.trading.buyer.standards import Standards
+from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.messages import Call, Notice
 from hushmatch.protocol.rounds.standing import Standing
@@ -33,8 +35,9 @@ class BuyerParts:
         setting = TradeSetting(config.epsilon, np.random.default_rng(services.host.number(64)), services.noise)
         self.ratings, self.stops = Ratings(store, ledger), Stops(store, ledger.clock)
         self.blocks, standards = Blocks(config.block, store), Standards(self.ratings, self.stops, out)
+        mixing = Mixing(store, setting.rng if policy is NoisedBlocks else None)
         self.ranking = ranking = Ranking(
-            policy(setting), config.policy, self.ratings, standards, self.blocks, store, ledger, out
+            policy(setting), config.policy, self.ratings, standards, self.blocks, mixing, store, ledger, out
         )
         self.purchases = purchases = Purchases(store, ledger.clock, out)
         matches = Matches(purchases, store, turns.now)

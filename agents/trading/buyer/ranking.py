@@ -12,6 +12,7 @@ from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.policy_guard import policy_guard
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer.exclusions import Blocks
+from hushmatch.agents.trading.buyer.mixing import Mixing
 from hushmatch.agents.trading.buyer.ratings import Pair, Ratings
 from hushmatch.agents.trading.buyer.standards import Standards, retry_size
 from hushmatch.agents.trading.task import Task
@@ -46,6 +47,7 @@ class Ranking:
         ratings: Ratings,
         standards: Standards,
         blocks: Blocks,
+        mixing: Mixing,
         store: Store,
         ledger: Ledger,
         out: Output,
@@ -53,6 +55,7 @@ class Ranking:
         self._guard = partial(policy_guard, out, "goes on with its last rankings", with_text=not policy.sees_scores)
         self._policy, self._ranker, self._store, self._ledger = policy, Ranker(policy, self._guard), store, ledger
         self._ratings, self._standards, self._stops, self._blocks = ratings, standards, standards.stops, blocks
+        self._mixing = mixing
         self._shelf = Shelf(f"pairs {name}", Pair, Learned)  # Another policy starts afresh.
         self._tasks: dict[str, int] = {}
         self._sellers: dict[str, int] = {}
@@ -76,11 +79,14 @@ class Ranking:
         ids = [self._ratings.learns_as(task.listing.id) for task in tasks]
         self._number(ids, [])
         for id, task in zip(ids, tasks, strict=True):
-            self._ranker.share(self._tasks[id], task.sellers if task.listing.id in compared else 1)
+            shares = task.sellers if task.listing.id in compared else 1
+            self._ranker.share(self._tasks[id], shares)
+            self._mixing.open(id, shares)
 
     def judge(self, task: Task, readings: Mapping[str, Any], tolerance: float | None) -> consensus.Verdict:
         """Compare readings, by seller. Weights rest on released values, so a reading moves no later round's scores."""
-        estimates = self._ratings.estimates[self._ratings.learns_as(task.listing.id)]
+        self._mixing.compared(id := self._ratings.learns_as(task.listing.id))
+        estimates = self._ratings.estimates[id]
         weights = [estimates.get(seller, Estimate()).weight for seller in readings]
         alone = [max(weight, task.min_quality) for weight in weights]  # Being alone is no reason to be stopped.
         return consensus.judge(list(readings.values()), weights, alone, tolerance)
@@ -115,7 +121,8 @@ class Ranking:
         """By task and seller, higher for better and −inf for never."""
         if not only_if_changed:
             self._number([self._ratings.learns_as(task) for task in tasks], sellers)
-        if not (self._ranker.refresh() or not only_if_changed or self._blocks.changed or self._stops.have_changed()):
+        changed = self._ranker.refresh() or self._blocks.changed or self._mixing.changed or self._stops.have_changed()
+        if only_if_changed and not changed:
             return None
         if self._policy.sees_scores:
             cost = math.inf
@@ -127,6 +134,7 @@ class Ranking:
         rows = np.array([self._tasks[task] for task in tasks], np.intp)
         indices = self._ranker.indices(rows, np.array([self._sellers[seller] for seller in sellers], np.intp))
         self._leave_out(indices, tasks, sellers)
+        self._mixing.shuffle(indices, tasks)
         return indices
 
     def _leave_out(self, indices: Array, tasks: Sequence[str], sellers: Sequence[str]) -> None:

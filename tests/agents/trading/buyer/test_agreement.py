@@ -1,7 +1,7 @@
 import asyncio
 import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from buying import released, scores_taken, sellers
@@ -77,6 +77,21 @@ async def test_faulty_sellers_are_found_out(site):
     rounds.update(delivery.round for delivery in late)
     assert sum(delivery.seller not in good for delivery in late) < 30 and set(rounds.values()) == {3}
     assert max(abs(delivery.consensus - 60) for delivery in late) < 4
+
+
+@virtual
+async def test_company_is_mixed_at_first_so_that_sellers_that_are_wrong_alike_do_not_keep_every_place(site):
+    await site.platform(round_interval_s=0.1)
+    await sellers(site, a0=0, a1=0, a2=0, blocked=60, **{f"good-{n}": 60 for n in range(6)})
+    rounds = defaultdict(set)
+    for count in (150, 450):
+        for delivery in await take((await settled_buyer(site, block=["blocked"])).buy(THREE, score=NUMBERS), count):
+            rounds[delivery.round].add(delivery.seller)
+        await site.crash("city")
+    panels = list(map(frozenset, rounds.values()))
+    assert len(set(panels[50:100])) > 25 > len(set(panels[110:]))
+    assert not any("blocked" in panel for panel in panels)
+    assert sum(seller.startswith("a") for panel in panels[150:] for seller in panel) < 15
 
 
 @virtual
