@@ -7,12 +7,19 @@ from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.agents.trading.buyer.config import BuyerConfig
 from hushmatch.agents.trading.buyer.delivery import Rate
 from hushmatch.agents.trading.buyer.demand import Demanding
+from hushmatch.agents.trading.buyer.exclusions import Blocks, Stops
 from hushmatch.agents.trading.buyer.handover import Handover
+from hushmatch.agents.trading.buyer.inbox import Inbox
 from hushmatch.agents.trading.buyer.matches import Matches
+from hushmatch.agents.trading.buyer.mixing import Mixing
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
+from hushmatch.agents.trading.buyer.ratings import Ratings
 from hushmatch.agents.trading.buyer.receiving import Receiving
+from hushmatch.agents.trading.buyer.scorers import Scoring
+from hushmatch.agents.trading.buyer.standards import Standards
 from hushmatch.agents.trading.buyer.voting import Voting
+from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.messages import Notice
 from hushmatch.protocol.rounds.standing import Standing
@@ -27,12 +34,17 @@ class BuyerParts:
         session, history = membership.session, membership.history
         standing = Standing[Demand](session, history)
         setting = TradeSetting(config.epsilon, np.random.default_rng(services.host.number(64)), services.noise)
-        self.ranking = ranking = Ranking(policy(setting), config.policy, store, ledger, out)
+        self.ratings, self.stops = Ratings(store, ledger), Stops(store, ledger.clock)
+        self.blocks, standards = Blocks(config.block, store), Standards(self.ratings, self.stops, out)
+        mixing = Mixing(store, setting.rng if policy is NoisedBlocks else None)
+        self.ranking = ranking = Ranking(
+            policy(setting), config.policy, self.ratings, standards, self.blocks, mixing, store, ledger, out
+        )
         self.purchases = purchases = Purchases(store, ledger.clock, out)
         matches = Matches(purchases, store, turns.now)
-        self.handover = Handover(
-            purchases, ranking, rate, store, services.workers, services.life, turns, services.tracebacks
-        )
+        self.inbox = Inbox(store, ledger, services.host.wall_s, rate)
+        scoring = Scoring(services.workers, turns, services.tracebacks)
+        self.handover = Handover(self.inbox, purchases, matches, ranking, scoring, services.life, turns)
         demanding = Demanding(purchases, matches, ranking, standing, session, ledger.clock, codec)
         self.market = Voting(
             codec.me.name, demanding, purchases, matches, ranking, standing, history, ledger.clock, out
