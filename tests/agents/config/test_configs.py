@@ -31,6 +31,7 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
     keys = path.read_text()[path.read_text().index("\n[broker]") :]
     uncommented = re.sub(r"(?m)^#(?=\S)", "", example)
     path.write_text(uncommented + keys)
+    path.with_name("phone.py").write_text("def rank(task):\n    return task.price\n")
     config = runner_of(Standalone(load_config(path)).agent).config
     assert config.role == role
     assert set(tomllib.loads(uncommented)) == {

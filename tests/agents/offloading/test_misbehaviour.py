@@ -23,19 +23,28 @@ from rig import (
 from hushmatch import agents
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.messages import Ack, Commit, Goodbye
-from hushmatch.protocol.offloading.messages import Poll, Progress, SupplierProposal, Tasks
+from hushmatch.protocol.offloading.messages import OffloadBody, Poll, Progress, SupplierProposal, Tasks
 from hushmatch.protocol.offloading.passes import tree_of
-from hushmatch.protocol.values import unpack
+from hushmatch.protocol.values import pack, parse, unpack
 
 
 def alter_the_selection(draft):
     draft.outcome = bytes(32)
 
 
+def alter_the_passes(draft, change):
+    body, honest = parse(OffloadBody, draft.body), draft.proposal
+    for granted in (*body.passes, *draft.result.passes):
+        change(granted)
+    draft.body, draft.outcome = pack(body), tree_of(body.passes).root
+    draft.result = draft.result._replace(tree=tree_of(body.passes))
+    draft.proposal = lambda *arguments: honest(*arguments).model_copy(update={"body": draft.body})
+
+
 def lower_the_ceiling(draft):
-    for granted in draft.body.passes:
-        granted.terms = granted.terms.model_copy(update={"max_price": 1})
-    draft.outcome = tree_of(draft.body.passes).root
+    alter_the_passes(
+        draft, lambda granted: setattr(granted, "terms", granted.terms.model_copy(update={"max_price": 1}))
+    )
 
 
 @pytest.mark.parametrize(
@@ -232,10 +241,7 @@ async def test_a_task_listed_twice_is_not_run(site):
 async def test_a_manager_cannot_send_a_task_to_another_handler(site):
     def switching(collect, now):
         if draft := collect(now):
-            for granted in draft.body.passes:
-                granted.kind = "other"
-            draft.outcome = tree_of(draft.body.passes).root
-            draft.result = draft.result._replace(tree=tree_of(draft.body.passes))
+            alter_the_passes(draft, lambda granted: setattr(granted, "kind", "other"))
         return draft
 
     around(driver(await site.manager()).parts.market, "collect", switching)

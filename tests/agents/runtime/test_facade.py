@@ -33,7 +33,7 @@ NAMES = {
     "device": {"offload", "stream", "submit", "collect", "tickets", "discard", "epsilon_spent"},
     "supplier": set(),
     "manager": set(),
-    "buyer": {"buy", "spent", "interrupted", "rate", "ratings", "block", "unblock", "blocked"},
+    "buyer": {"buy", "spent", "interrupted", "rate", "ratings", "block", "unblock", "blocked", "unsold"},
     "seller": {"prefer"},
     "platform": set(),
     "agent": {"ask", "send", "state", "release", "epsilon_spent"},

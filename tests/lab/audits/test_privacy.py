@@ -136,7 +136,7 @@ def a_whole_epsilon_for_each_score(patch):
 
 @both(a_whole_epsilon_for_each_score)
 def test_1_a_reading_that_moves_all_the_scores_of_its_round():
-    return privacy_audit.run_experiment("agreement", 0.2, seed=1).holds
+    return privacy_audit.run_experiment("agreement", 0.5, seed=1).holds
 
 
 @both(too_little_noise)
