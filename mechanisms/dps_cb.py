@@ -113,11 +113,16 @@ class RandomSellers(TradePolicy):
 
     def indices(self) -> Array:
         _, tasks, sellers = self.memory.shape
-        rng = self.setting.rng
-        indices = rng.random((tasks, sellers))
-        pairs = min(tasks, sellers)
-        indices[rng.permutation(tasks)[:pairs], rng.permutation(sellers)[:pairs]] = 2
+        indices: Array = random_indices(1, tasks, sellers, self.setting.rng)[0]
         return indices
+
+
+def random_indices(rounds: int, tasks: int, sellers: int, rng: np.random.Generator) -> Array:
+    """By round, task and seller. First choices form a random matching, and the other choices are in random order."""
+    indices, pairs = rng.random((rounds, tasks, sellers)), min(tasks, sellers)
+    rows, columns = (rng.random((rounds, count)).argsort()[:, :pairs] for count in (tasks, sellers))
+    indices[np.arange(rounds)[:, None], rows, columns] = 2
+    return indices
 
 
 def round_robin(tasks: int, sellers: int, round: int) -> Array:

@@ -89,7 +89,7 @@ def _play(
     for round in range(rounds):
         now_away = next(absences)
         if ranker.refresh() or now_away != away or not round:
-            now_matching = world.match(ranker.rankings(tasks, sellers), now_away)
+            now_matching = world.match(_rankings(ranker.indices(tasks, sellers)), now_away)
             if length and (now_away != away or (now_matching != matching).any()):
                 yield Spell(world, matching, away, length)
                 length = 0
@@ -104,6 +104,12 @@ def _play(
         length += 1
         progress(1)
     yield Spell(world, matching, away, length)
+
+
+def _rankings(indices: Array) -> list[list[int]]:
+    """Each task's sellers, best first, without those whose index is −inf."""
+    orders, wanted = np.argsort(-indices, axis=1).tolist(), (indices > -np.inf).sum(axis=1).tolist()
+    return [order[:count] for order, count in zip(orders, wanted, strict=True)]
 
 
 def _absences(sellers: int, share: float, rng: np.random.Generator) -> Iterator[list[int]]:

@@ -91,7 +91,7 @@ class Measures:
 
 def measure(trial: Trial, run: OffloadRun | MarketRun | None = None) -> Measures:
     run = run or trial.play()
-    return _offloading(trial, run) if isinstance(run, OffloadRun) else _trading(run)
+    return _offloading(trial, run) if isinstance(run, OffloadRun) else _trading(trial, run)
 
 
 def share(measured: Sequence[Measures], start: int = 0, end: int | None = None) -> float:
@@ -163,27 +163,35 @@ def _offloading(trial: Trial, run: OffloadRun) -> Measures:
     return Measures(*_sampled({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), privacy)
 
 
-def _trading(run: MarketRun) -> Measures:
+def _random_rewards(trial: Trial, run: MarketRun) -> Array:
+    """By round, what the `random` policy earns in that round's world, with the same sellers away."""
+    absences = [spell.away for spell in run.spells for _ in range(spell.rounds)]
+    tasks, sellers, rewards = set[str](), set[str](), []
+    for n, world in enumerate(cast(Sequence[MarketWorld], trial.worlds)):
+        tasks.update(world.tasks)
+        sellers.update(world.sellers)
+        away = absences[n * trial.rounds : (n + 1) * trial.rounds]
+        rewards.append(world.random_reward(away, (len(tasks), len(sellers)), trial.seed))
+    return np.repeat(rewards, trial.rounds)
+
+
+def _trading(trial: Trial, run: MarketRun) -> Measures:
     rows, key, yardsticks = [], None, [0.0]
     ranks = np.zeros(max(len(spell.world.sellers) for spell in run.spells))
     for spell in run.spells:
         world, away = spell.world, spell.away
         if key != (id(world), away):
             key = id(world), away
-            yardsticks = [
-                world.random_reward(away),
-                world.earned(world.optimal(away)).mean(),
-                world.earned(world.pessimal).mean(),
-            ]
+            yardsticks = [world.earned(world.optimal(away)).mean(), world.earned(world.pessimal).mean()]
         earned, blocked = world.earned(spell.matching), world.blocked(spell.matching, BLOCKING_TOLERANCE, away)
         rows.append([earned.mean(), *yardsticks, blocked.mean(), not blocked.any()])
         better = (world.quality > earned[:, None]).sum(axis=1)[spell.matching >= 0]
         ranks += spell.rounds * np.bincount(better, minlength=len(ranks))
-    reward, random, limit, pessimal, blocked_share, stable = np.repeat(rows, [s.rounds for s in run.spells], axis=0).T
+    reward, limit, pessimal, blocked_share, stable = np.repeat(rows, [s.rounds for s in run.spells], axis=0).T
     at, curves = _sampled(
         {
             "reward": reward,
-            "random": random,
+            "random": _random_rewards(trial, run),
             "limit": limit,
             "pessimal regret": pessimal - reward,
             "optimal regret": limit - reward,

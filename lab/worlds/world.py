@@ -7,12 +7,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from hushmatch.lab.worlds.random_matching import earned_at_random
 from hushmatch.mechanisms.channel_design import Array, best_floors
 from hushmatch.mechanisms.grid import DEFAULT_SIDES
 from hushmatch.mechanisms.matching import defer
 from hushmatch.protocol.errors import HushmatchError
 
 Indexes = NDArray[np.intp]
+
+# Where no formula gives a market's random reward, it is the mean of this many random rounds.
+DRAWS_PER_ROUND, MIN_DRAWS, MAX_DRAWN_PAIRS = 4, 16, 8_000_000
 
 
 class WorldError(HushmatchError, ValueError):
@@ -173,12 +177,22 @@ class MarketWorld:
         """Each task's expected score; 0 if it is unmatched."""
         return np.where(matching >= 0, self.quality[np.arange(len(self.tasks)), matching], 0.0)
 
-    def random_reward(self, away: Sequence[int] = ()) -> float:
-        """The mean over tasks when every matching of acceptable pairs is about equally likely."""
-        acceptable = np.isfinite(self.rank_matrix)
-        acceptable[:, list(away)] = False
-        matched = np.minimum(1.0, (acceptable / np.maximum(acceptable.sum(axis=0), 1)).sum(axis=1))
-        return float((matched * (self.quality * acceptable).sum(axis=1) / np.maximum(acceptable.sum(axis=1), 1)).mean())
+    def random_reward(
+        self, absences: Sequence[Sequence[int]] = ((),) * 1000, known: tuple[int, int] | None = None, seed: int = 0
+    ) -> float:
+        """What the `random` policy earns a task, on average over rounds from which these sellers are away.
+
+        `known` counts the tasks and sellers that the policy has met, if earlier worlds had others.
+        """
+        tasks, sellers = known = known or (len(self.tasks), len(self.sellers))
+        if tasks <= sellers == len(self.sellers) and np.isfinite(self.rank_matrix).all() and not any(absences):
+            return float(self.quality.mean())  # Every task gets its first choice, so no preference matters.
+        draws = min(DRAWS_PER_ROUND * len(absences), max(MIN_DRAWS, MAX_DRAWN_PAIRS // (tasks * sellers)))
+        away = np.zeros((draws, len(self.sellers)), np.bool_)
+        for draw, row in enumerate(away):
+            if absent := absences[draw * len(absences) // draws]:
+                row[list(absent)] = True
+        return earned_at_random(self.quality, self.rank_matrix, away, known, np.random.default_rng(seed))
 
     def blocked(self, matching: Indexes, tolerance: float, away: Sequence[int] = ()) -> NDArray[np.bool_]:
         """Which tasks would gain more than `tolerance` from a seller that would rather have them."""

@@ -194,7 +194,7 @@ def test_one_unlucky_block_does_not_shut_the_best_seller_out():
         chosen = []
         for policy.round in range(1, 301):
             ranker.refresh()
-            chosen.append(seller := ranker.rankings(np.arange(1), np.arange(3))[0][0])
+            chosen.append(seller := int(ranker.indices(np.arange(1), np.arange(3)).argmax()))
             ranker.add(0, seller, quantise(rng.random() < (0.1, 0.4, 0.9)[seller]))
         assert 2 in chosen
 
