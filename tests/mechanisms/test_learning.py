@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from hushmatch.lab.simulation.measure import Trial, measure, share
+from hushmatch.lab.simulation.seeded_noise import SeededNoise
 from hushmatch.lab.worlds.generate import market_world, offload_world
 from hushmatch.lab.worlds.load import load_world
 from hushmatch.mechanisms.block_history import MAX_BLOCKS
@@ -55,6 +56,91 @@ def test_what_one_task_learns_of_a_seller_informs_the_others():
     policy.learn(0, 0, 40, 2)
     policy.learn(0, 2, 40, 38)
     assert policy.indices()[1].argsort().tolist() == [0, 1, 2]
+
+
+def test_a_market_is_learned_from_in_its_first_hundred_rounds():
+    assert share(runs([[market_world(seed, 8, 40, correlated=True)] for seed in range(40)], 1, 100)) > 0.46
+
+
+@pytest.mark.parametrize(("wanted", "sellers"), [(3, 9), (3, 30), (5, 15), (5, 30)])
+def test_a_task_that_shares_its_epsilon_among_several_sellers_drops_the_bad_third(wanted, sellers):
+    bad = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        quality = np.where(rng.permutation(sellers) < sellers // 3, rng.uniform(0.1, 0.3, sellers), 0.8)
+        (ranker := Ranker(policy := NoisedBlocks(TradeSetting(1 / wanted, rng, SeededNoise(rng))))).fit(1, sellers)
+        for policy.round in range(1, 301):
+            ranker.refresh()
+            for seller in np.argsort(-ranker.indices(np.arange(1), np.arange(sellers))[0])[:wanted].tolist():
+                ranker.add(0, seller, quantise(quality[seller]))
+                bad += [quality[seller] < 0.5] * (policy.round > 150)
+    assert np.mean(bad) < 0.1
+
+
+def trader(tasks, sellers):
+    policy = NoisedBlocks(TradeSetting(1))
+    policy.grow(tasks, sellers)
+    return policy
+
+
+def test_a_task_with_a_share_of_epsilon_fills_longer_blocks_and_trusts_them_less():
+    policy = trader(2, 1)
+    policy.shared_epsilons[1] = 0.2
+    assert policy.block_size(1, 0) > 2 * policy.block_size(0, 0)
+    for task in range(2):
+        policy.learn(task, 0, 6, 5)
+    assert policy.memory[0, 0, 0] > 4 * policy.memory[0, 1, 0]
+
+
+def test_tasks_rank_untried_sellers_alike_but_for_one_each():
+    policy, rng = trader(20, 300), np.random.default_rng(0)
+    policy.shared_epsilons[3] = 0.25
+    for task, seller in rng.integers((20, 300), size=(200, 2)).tolist():
+        policy.block_size(task, seller)
+        policy.learn(task, seller, 4, rng.uniform(0, 2))
+    indices = policy.indices()
+    exceptions = (indices != np.median(indices, axis=0)) & (policy.memory[0] == 0)
+    assert exceptions.sum(axis=1).max() == 1 and len(set(indices.argmax(axis=1))) == 20
+
+
+def rivals(second_best):
+    """Both tasks do best with seller 0, and only the second has another to turn to."""
+    policy = trader(2, 2)
+    for pair, quality in np.ndenumerate([[0.9, 0.2], [0.9, second_best]]):
+        policy.block_size(*pair)
+        policy.learn(*pair, 10_000, 10_000 * quality)
+    return policy
+
+
+@pytest.mark.parametrize(("second_best", "choices"), [(0.87, [0, 1]), (0.8, [0, 0])])
+def test_a_task_gives_way_to_another_only_if_it_loses_little(second_best, choices):
+    assert rivals(second_best).indices().argmax(axis=1).tolist() == choices
+
+
+def test_a_task_does_not_give_way_to_one_that_has_stopped_trading():
+    policy = rivals(0.87)
+    policy.round = 200
+    policy.block_size(1, 1)
+    assert policy.indices()[1].argmax() == 0
+
+
+@pytest.mark.parametrize(("finished_in", "choice"), [(3, 0), (4, 1)])
+def test_a_task_does_not_give_way_where_a_seller_serves_both_at_once(finished_in, choice):
+    policy = rivals(0.87)
+    for task in range(2):
+        policy.block_size(task, 0)
+    policy.round = finished_in
+    policy.learn(0, 0, 3, 2.7)
+    assert policy.indices()[1].argmax() == choice
+
+
+def test_stored_memory_alone_restores_what_was_learned():
+    policy = trader(1, 3)
+    policy.memory[:, 0] = np.transpose([[350, 0.4, 96, 900], [700, 0.9, 192, 990], [80, 0.6, 24, 500]])
+    policy.round = 1000
+    assert policy.indices()[0].argsort().tolist() == [0, 2, 1]
+    policy.learn(0, 1, 48, 43)
+    assert policy.memory[:, 0, 1] == pytest.approx([860, 0.9, 240, 1000], rel=0.01)
 
 
 def test_the_managers_learned_state_survives_being_stored():
