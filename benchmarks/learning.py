@@ -19,14 +19,21 @@ from hushmatch.lab.worlds.world import OffloadWorld, World
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/worlds"
 MARKETS = [(4, 53), (8, 40), (20, 30), (30, 30), (50, 50)]
+NO_NOISE = 1e6  # At this ε the noise is a millionth of a score, and the first blocks hold one score each.
 seeds = itertools.count(900)
+
+
+def _trials(
+    worlds: Sequence[World | list[World]], epsilons: Sequence[float], rounds: int, **options: float
+) -> list[Trial]:
+    stages = [world if isinstance(world, list) else [world] for world in worlds]
+    return [Trial(stage, "default", e, rounds, next(seeds), **options) for stage in stages for e in epsilons]
 
 
 def _runs(
     worlds: Sequence[World | list[World]], epsilons: Sequence[float], rounds: int, **options: float
 ) -> list[Measures]:
-    stages = [world if isinstance(world, list) else [world] for world in worlds]
-    return sweep([Trial(stage, "default", e, rounds, next(seeds), **options) for stage in stages for e in epsilons])
+    return sweep(_trials(worlds, epsilons, rounds, **options))
 
 
 def _say(case: str, value: float) -> None:
@@ -39,6 +46,26 @@ def _rounds_to_lose(seed: int) -> int:
     after = replace(before, quality=np.r_[0.1, before.quality[0, 1:]][None])
     spells = Trial([before, after], "default", 1, 5000, seed).play().spells
     return sum(spell.rounds for spell in spells if spell.world is after and spell.matching[0] == 0)
+
+
+def _trading() -> None:
+    """Each case is played again with no noise, which shows how much of what is missed is the cost of privacy."""
+    independent, correlated = (
+        _trials([market_world(next(seeds), *shape, c) for shape in MARKETS for _ in range(3)], (0.8, 1.2, 2), 10_000)
+        for c in (False, True)
+    )
+    markets = [market_world(next(seeds), 8, 40, correlated=True) for _ in range(200)]
+    cases = [independent, correlated, _trials(markets, [1], 100), _trials(markets, [1], 100, away_share=0.3)]
+    noiseless = [[replace(trial, epsilon=NO_NOISE) for trial in trials] for trials in cases]
+    for title, played in (("trading", cases), ("trading with no noise", noiseless)):
+        first, second, short, away = map(sweep, played)
+        for case, runs in (("independent", first), ("correlated", second), ("pooled", first + second)):
+            print(f"{title}, {case}: {share(runs):.3f}, first 1,000 {share(runs, 0, 1000):.3f}")
+        blocked = np.mean([run.extras["blocked_tasks_at_end"] for run in first + second])
+        _say(f"{title}, tasks that would gain over 0.1 at the end", float(blocked))
+        _say(f"{title}, 8 x 40 correlated, first 100 rounds", share(short))
+        _say("the same with 30% of sellers away", share(away))
+    print(f"rounds that a fallen seller still gets, worst of 20: {max(map(_rounds_to_lose, range(20)))}")
 
 
 def shares() -> None:
@@ -59,23 +86,7 @@ def shares() -> None:
         "offloading, from 20,000 requests after every server changes",
         share(_runs(changing, (1, 2, 4), 100_000), 120_000),
     )
-    pooled = []
-    for correlated in (False, True):
-        worlds = [market_world(next(seeds), *shape, correlated) for shape in MARKETS for _ in range(3)]
-        pooled += (runs := _runs(worlds, (0.8, 1.2, 2), 10_000))
-        print(
-            f"trading, {'correlated' if correlated else 'independent'}: {share(runs):.3f}, first 1,000 "
-            f"{share(runs, 0, 1000):.3f}"
-        )
-    print(f"trading, pooled: {share(pooled):.3f}, first 1,000 {share(pooled, 0, 1000):.3f}")
-    _say(
-        "trading, tasks that would gain over 0.1 at the end",
-        float(np.mean([r.extras["blocked_tasks_at_end"] for r in pooled])),
-    )
-    short = [market_world(next(seeds), 8, 40, correlated=True) for _ in range(200)]
-    _say("trading, 8 x 40 correlated, first 100 rounds", share(_runs(short, [1], 100)))
-    _say("the same with 30% of sellers away", share(_runs(short, [1], 100, away_share=0.3)))
-    print(f"rounds that a fallen seller still gets, worst of 20: {max(map(_rounds_to_lose, range(20)))}")
+    _trading()
     if SHARED.is_dir():
         for names, epsilons, rounds in (
             (["offload-bumps.json", "offload-bumps-moved.json", "offload-crowded.json"], (1, 2, 4), 100_000),
