@@ -22,6 +22,12 @@ class Division:
         self._active_at: dict[int, int] = {}  # Each task has the round in which it last began a block.
         self._shared_at = -math.inf  # A seller was last seen to serve two tasks at once in this round.
 
+    def prepare(self) -> None:
+        """Call this once there are two tasks. It takes half a second, which must not fall within a round."""
+        from scipy.optimize import linear_sum_assignment
+
+        self._assign = linear_sum_assignment
+
     def begin(self, task: int, seller: int, round: int) -> None:
         self._begun[seller] += 1
         self.open[task, seller] = round, self._begun[seller]
@@ -45,9 +51,7 @@ class Division:
         tasks = np.array(sorted(task for task in latest if round - self._active_at[task] < RECENT_ROUNDS), np.intp)
         if len(tasks) < 2 or round - self._shared_at < RECENT_ROUNDS:
             return tasks[:0], tasks[:0]
-        from scipy.optimize import linear_sum_assignment  # This takes half a second, which a lone task need not pay.
-
         worth = worth[tasks]
         sellers = np.argsort(-worth.max(axis=0), kind="stable")[: 2 * len(tasks) + SPARE_SELLERS]
-        rows, columns = linear_sum_assignment(worth[:, sellers], maximize=True)
+        rows, columns = self._assign(worth[:, sellers], maximize=True)
         return tasks[rows], sellers[columns]

@@ -62,6 +62,8 @@ class NoisedBlocks(TradePolicy):
 
     def grow(self, tasks: int, sellers: int) -> None:
         super().grow(tasks, sellers)
+        if tasks > 1:
+            self._division.prepare()
         old_tasks, old_sellers = self._means.shape
         self._means = np.pad(self._means, ((0, tasks - old_tasks), (0, sellers - old_sellers)), constant_values=LEVEL)
         self._ranked_at = -math.inf

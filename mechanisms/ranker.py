@@ -100,11 +100,6 @@ class Ranker:
         """A copy of the policy's last indices for these tasks and sellers."""
         return self._indices[np.ix_(tasks, sellers)]
 
-    def rankings(self, tasks: NDArray[np.intp], sellers: NDArray[np.intp]) -> list[list[int]]:
-        """For each of these tasks, positions in `sellers`, best first."""
-        rankings: list[list[int]] = np.argsort(-self.indices(tasks, sellers), axis=1).tolist()
-        return rankings
-
     def _share_milli(self, shares: int) -> int:
         return max(1, self._epsilon_milli // shares)
 
