@@ -36,9 +36,9 @@ def running(*configs: Path) -> contextlib.AbstractContextManager[subprocess.Pope
 
 
 @contextlib.contextmanager
-def new_site(scheme: str = "mqtt", round_interval_s: float = 0) -> Iterator[Site]:
+def new_site(scheme: str = "mqtt") -> Iterator[Site]:
     with tempfile.TemporaryDirectory(prefix="hushmatch-") as folder:
-        site = Site.create(Path(folder, "site"), {"urls": [f"{scheme}://127.0.0.1:{free_port()}"]}, round_interval_s)
+        site = Site.create(Path(folder, "site"), {"urls": [f"{scheme}://127.0.0.1:{free_port()}"]}, round_interval_s=0)
         with process(*HUSHMATCH, "broker", site.folder):
             time.sleep(1)
             yield site

@@ -37,6 +37,7 @@ CASES = {
 }
 LONG_CASES = {
     "crowd": crowd.manager_load,
+    "sellers": trading.crowd,
     "links": links.slow_links,
     "idle": links.idle,
     "enrolling": enrolling.on_a_large_site,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import signal
 import subprocess
 import sys
@@ -27,10 +28,6 @@ DISTRICTS = 20
 NAP_S = 5  # This often, a tenth of the crowd falls asleep and another wakes.
 
 
-def _buyers(site: Site, count: int) -> list[Buyer]:
-    return [Buyer(path) for path in site.enroll("buyer", [f"buyer-{n}" for n in range(count)])]
-
-
 def _sellers(paths: Sequence[Path]) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
     return process(sys.executable, __file__, *paths)
 
@@ -42,7 +39,7 @@ async def _sell(paths: Sequence[str]) -> None:
 
 
 async def _measure(site: Site, buyers: int, tasks: int, seconds: float) -> list[dict[str, float]]:
-    async with together(agents := _buyers(site, buyers)):
+    async with together(agents := list(map(Buyer, site.enroll("buyer", [f"buyer-{n}" for n in range(buyers)])))):
         return await asyncio.gather(*(trade(buyer, tasks // buyers, seconds) for buyer in agents))
 
 
@@ -66,7 +63,9 @@ def rounds() -> None:
         )
 
 
-async def _buy_from_the_crowd(site: Site, sleepers: Sequence[subprocess.Popen[bytes]]) -> tuple[float, float]:
+async def _buy_from_the_crowd(
+    paths: Sequence[Path], sleepers: Sequence[subprocess.Popen[bytes]]
+) -> tuple[float, float]:
     """Rounds a second, and deliveries in each. Sleepers are stopped, so their connections stay open and silent."""
     arrivals: list[tuple[int, float]] = []
 
@@ -81,7 +80,7 @@ async def _buy_from_the_crowd(site: Site, sleepers: Sequence[subprocess.Popen[by
                 sleeper.send_signal(signal.SIGSTOP if (place - first) % 10 < 3 else signal.SIGCONT)
             await asyncio.sleep(NAP_S)
 
-    async with together(buyers := _buyers(site, CROWD_BUYERS)):
+    async with together(buyers := list(map(Buyer, paths))):
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(nap(), *map(buy, buyers)), CROWD_S)
     began_at = dict(reversed(arrivals))
@@ -91,29 +90,31 @@ async def _buy_from_the_crowd(site: Site, sleepers: Sequence[subprocess.Popen[by
 
 
 def crowd() -> None:
-    for case, interval_s, where, sleepy in (
-        ("flat out", 0, False, False),
-        ("flat out, each seller in one district", 0, True, False),
-        ("at the default pace, each in one district, 30% asleep", 1, True, True),
-    ):
-        with new_site(round_interval_s=interval_s) as site, contextlib.ExitStack() as stack:
-            bench, own = Bench(site), [{"where": {"district": [n]}} if where else {} for n in range(DISTRICTS)]
-            paths = [
-                p for each in own for p in bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, **each)
-            ]
-            stack.enter_context(running(site.path("platform")))
-            sellers = [stack.enter_context(_sellers(paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
-            asyncio.run(_joined(site, CROWD))
-            time.sleep(10)
-            rate, deliveries = asyncio.run(_buy_from_the_crowd(site, sellers if sleepy else []))
-            stack.close()
-            began, (verdict,) = time.perf_counter(), [v for v in audit_site(site) if v.coordinator == "platform"]
-            audit_s = (time.perf_counter() - began) / verdict.last_round
-            log_kb = sum(p.stat().st_size for p in site.folder.glob("agents/platform.db")) / verdict.last_round / 1000
+    """Each seller serves one district, so nearly all that a task ranks above its match turn it down."""
+    with new_site() as site, contextlib.ExitStack() as stack:
+        bench, platform = Bench(site), site.path("platform")
+        for district in range(DISTRICTS):
+            bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, where={"district": [district]})
+        sellers = [stack.enter_context(_sellers(bench.paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
+        for case, interval_s, sleepers in (("flat out", 0, []), ("paced", 1, []), ("paced, 30% asleep", 1, sellers)):
+            platform.write_text(re.sub(r"(?m)^(round_interval_s =).*", rf"\1 {interval_s}", platform.read_text()))
+            with running(platform):
+                began = time.perf_counter()
+                asyncio.run(_joined(site, CROWD))
+                joined_s = time.perf_counter() - began
+                time.sleep(10)
+                rate, deliveries = asyncio.run(_buy_from_the_crowd(bench.enroll("buyer", CROWD_BUYERS), sleepers))
+            print(
+                f"{CROWD_TASKS} x {CROWD:,}, {case}: {1 / rate:.2f} s a round, {deliveries:.0f} deliveries in each; "
+                f"all had joined after {joined_s:.0f} s",
+                flush=True,
+            )
+        stack.close()
+        began, (verdict,) = time.perf_counter(), [v for v in audit_site(site) if v.coordinator == "platform"]
         print(
-            f"{CROWD_TASKS} x {CROWD:,}, {case}: {1 / rate:.2f} s a round, {deliveries:.0f} deliveries in each; "
-            f"the audit finds {verdict.problem or 'nothing wrong'}, in {audit_s:.2f} s and {log_kb:.0f} kB a round",
-            flush=True,
+            f"the audit finds {verdict.problem or 'nothing wrong'} in {verdict.last_round} rounds, "
+            f"in {time.perf_counter() - began:.0f} s; "
+            f"the log takes {platform.with_suffix('.db').stat().st_size / verdict.last_round / 1000:.0f} kB a round"
         )
 
 

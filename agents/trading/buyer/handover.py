@@ -1,5 +1,6 @@
 """Hands each delivery to the program once, and has it scored once."""
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -19,6 +20,8 @@ from hushmatch.agents.trading.task import Task
 from hushmatch.mechanisms.noise import quantise
 from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.values import Secret
+
+MOST_STALL_S = 0.05  # A program that works through a backlog without awaiting must not keep its buyer from voting.
 
 Ready = tuple[Purchase, list[MatchId]]
 """The first of these deliveries is to be handed over, and all of them are to be scored with it."""
@@ -133,6 +136,8 @@ class Handover:
         if scorer and not arrival.rated:
             run = self._scoring.reading if panel else self._scoring.score
             values = [await run(scorer, datum, task.name) for datum in data]
+        if self._turns.loop.time() - self._turns.now > MOST_STALL_S:
+            await asyncio.sleep(0)
         await self._turns.stored()
         if arrivals != [inbox.waiting.get(match) for match in group]:
             return None
