@@ -1,6 +1,7 @@
 """A fresh site on a Mosquitto of its own, on loopback."""
 
 import contextlib
+import re
 import statistics
 import subprocess
 import sys
@@ -42,6 +43,12 @@ def new_site(scheme: str = "mqtt") -> Iterator[Site]:
         with process(*HUSHMATCH, "broker", site.folder):
             time.sleep(1)
             yield site
+
+
+def set_pace(site: Site, interval_s: float) -> None:
+    """For a platform that has yet to start."""
+    path = site.path("platform")
+    path.write_text(re.sub(r"(?m)^(round_interval_s =).*", rf"\1 {interval_s}", path.read_text()))
 
 
 @contextlib.contextmanager

@@ -7,14 +7,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from pathlib import Path
 
-from harness import new_site, running
+from harness import new_site, running, set_pace
 
 from hushmatch.agents import Buyer, Device, Seller, Supplier, Task
 from hushmatch.agents.site import Site
 from hushmatch.broker.lines import Line
+from hushmatch.lab.sizing import trade
 from hushmatch.lab.testbed.relay import Relay
 
-DAY_S, SETTLE_S, IDLE_S = 86400, 200, 600
+DAY_S, SETTLE_S, IDLE_S, MARKET_S = 86400, 200, 600, 300
 TRANSFERS = [  # Each is the kind, bits a second, the round trip, the size, and how many at once.
     ("task", 5e4, 0.8, 150_000, 1),
     ("result", 5e4, 0.8, 150_000, 1),
@@ -130,3 +131,34 @@ def idle() -> None:
 
     with new_site("mqtts") as site, running(site.path("manager"), site.path("platform")):
         asyncio.run(measure(site))
+
+
+def in_a_market() -> None:
+    """What one seller's link carries at a round a second, while the others deliver a byte each."""
+
+    async def measure(site: Site, tasks: int, buyers: int) -> None:
+        lines = {"bystander": Line(), "matched": Line()}
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            bystander, matched = [(await enter(_behind(site, "seller", line)))[0] for line in lines.values()]
+            await enter(Seller(bystander, {"air": lambda task: b"1"}))
+            for path in (matched, *site.enroll("seller", [f"phone-{n}" for n in range(tasks - 1)])):
+                await enter(Seller(path, {"reading": lambda task: b"1"}))
+            agents = [await enter(Buyer(path)) for path in site.enroll("buyer", [f"buyer-{n}" for n in range(buyers)])]
+            buying = asyncio.gather(*(trade(buyer, tasks // buyers, SETTLE_S + MARKET_S + 5) for buyer in agents))
+            await asyncio.sleep(SETTLE_S)
+            before = {name: line.carried_bytes for name, line in lines.items()}
+            await asyncio.sleep(MARKET_S)
+            idle_mb, busy_mb = (
+                (line.carried_bytes - before[name]) * DAY_S / MARKET_S / 1e6 for name, line in lines.items()
+            )
+            print(
+                f"{tasks} x {tasks}: a bystander {idle_mb:.2f} MB a day, and a seller matched in every round {busy_mb:.0f}"
+            )
+            await buying
+
+    for tasks, buyers in ((15, 1), (50, 50)):
+        with new_site("mqtts") as site:
+            set_pace(site, 1)
+            with running(site.path("platform")):
+                asyncio.run(measure(site, tasks, buyers))

@@ -40,6 +40,7 @@ LONG_CASES = {
     "sellers": trading.crowd,
     "links": links.slow_links,
     "idle": links.idle,
+    "bystander": links.in_a_market,
     "enrolling": enrolling.on_a_large_site,
     "soak": footprint.soak,
     "commands": commands.every_command,

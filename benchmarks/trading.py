@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import re
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import new_site, process, running
+from harness import new_site, process, running, set_pace
 
 from hushmatch.agents import Buyer, Seller, Task
 from hushmatch.agents.config.file import load_config
@@ -97,7 +96,7 @@ def crowd() -> None:
             bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, where={"district": [district]})
         sellers = [stack.enter_context(_sellers(bench.paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
         for case, interval_s, sleepers in (("flat out", 0, []), ("paced", 1, []), ("paced, 30% asleep", 1, sellers)):
-            platform.write_text(re.sub(r"(?m)^(round_interval_s =).*", rf"\1 {interval_s}", platform.read_text()))
+            set_pace(site, interval_s)
             with running(platform):
                 began = time.perf_counter()
                 asyncio.run(_joined(site, CROWD))

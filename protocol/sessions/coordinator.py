@@ -37,6 +37,7 @@ class Members:
         self._codec, self._out, self._terms, self._wall_s = codec, out, terms, wall_s
         self._numbers = SessionNumbers(boot)
         self.view = boot << BOOT_SHIFT
+        self._changed_in: dict[str | None, int] = {None: self.view}  # A role's view, or everyone's, last changed then.
         self._untold: dict[Seat, None] = {}
         self._tell_at = self._look_at = -math.inf
         self._asking = Asking(codec, out)
@@ -68,8 +69,8 @@ class Members:
         return [name for name, seat in self.voters.items() if seat.standing and name not in names]
 
     def announce(self, now: float, role: str | None = None) -> None:
-        """Tell the members in this role that the view has changed. Everyone else hears at their next heartbeat."""
-        self.view += 1
+        """Tell the members in this role, or all of them, that their view has changed."""
+        self._changed_in[role] = self.view = self.view + 1
         for seat in (self.voters if role in VOTERS else self.seats).values():
             if role in (None, seat.peer.role) and seat.is_up(now):
                 if seat.peer.role in VOTERS:
@@ -163,7 +164,7 @@ class Members:
             seat.allowance.state(heartbeat.as_of, heartbeat.free)
         else:
             self._out.send(seat.peer, Notice(code="resend", session=seat.session))
-        if heartbeat.view < self.view and (
+        if heartbeat.view < max(self._changed_in[None], self._changed_in.get(seat.peer.role, 0)) and (
             self._codec.revocations.version or self.present_for(seat.peer.role) is not None
         ):
             self._send_view(seat)

@@ -7,7 +7,7 @@ import pytest
 from rig import chain, counters, now, on_receiving, take, virtual
 
 from hushmatch.agents import Task
-from hushmatch.protocol.messages import Commit
+from hushmatch.protocol.messages import Commit, View
 
 DAY_S = 86400
 
@@ -129,6 +129,18 @@ async def test_a_bystander_is_nearly_silent(site, way):
     before, began = traffic(bystander), now()
     await take(deliveries, 15 * 300)
     assert (traffic(bystander) - before) * DAY_S / (now() - began) < 500_000
+
+
+@virtual
+async def test_a_bystander_hears_nothing_of_other_sellers_coming(site):
+    site.site.enroll("seller", ["thief"])
+    site.site.revoke(["thief"])
+    bystander = await site.seller({"air": reading})
+    site.wiretap.record(lambda sender, recipient: recipient == bystander.name)
+    for _ in range(20):
+        await site.seller({"noise": reading})
+        await asyncio.sleep(0.5)
+    assert len(list(site.wiretap.messages(View))) == 1
 
 
 def refuse(task):
