@@ -153,7 +153,7 @@ def in_a_market() -> None:
                 (line.carried_bytes - before[name]) * DAY_S / MARKET_S / 1e6 for name, line in lines.items()
             )
             print(
-                f"{tasks} x {tasks}: a bystander {idle_mb:.2f} MB a day, and a seller matched in every round {busy_mb:.0f}"
+                f"{tasks} x {tasks}: a bystander {idle_mb:.2f} MB a day, a seller that is always matched {busy_mb:.0f}"
             )
             await buying
 

@@ -14,7 +14,6 @@ from hushmatch.protocol.trading.messages import (
     Demand,
     Listings,
     Preferences,
-    Published,
     SellerProposal,
     TradeBody,
     Unsold,
@@ -23,7 +22,7 @@ from hushmatch.protocol.trading.messages import (
 from hushmatch.protocol.trading.rankings import read_rankings, sellers_hash
 from hushmatch.protocol.trading.record import TradeRecord
 from hushmatch.protocol.trading.stability import Matching, rows_of
-from hushmatch.protocol.values import pack, parse
+from hushmatch.protocol.values import parse
 
 
 def _preferences(seller: Puppet, tasks: str, refused: list[bytes] | None = None) -> Preferences:
@@ -66,7 +65,7 @@ class PlatformScript(CoordinatorScript):
             rankings=[[-3], [-1, 2, -2], [-3]],
             barred=[[], [], []],
         )
-        page = Page(pack(Published(buyer=self.buyer.name, credential=self.buyer.codec.credential, tasks=tasks)))
+        page = Page.of(self.buyer.name, self.buyer.codec.credential, tasks)
         self.catalog, self.interest = Catalog([page]), Interest()
         self.interest.list(page.tasks)
         self.preferences = {s: _preferences(s, listed) for s, listed in zip(sellers, ("ba", "ab"), strict=True)}

@@ -18,7 +18,6 @@ from hushmatch.protocol.trading.messages import (
     Demand,
     Listing,
     Preferences,
-    Published,
     Receipt,
     SellerProposal,
 )
@@ -52,16 +51,13 @@ class SellerScript(VoterScript):
         self.buyer = stage.puppet("buyer", "kit-buyer")
         names = {"id-second": "second", "id-first": "first", "id-third": "third", "id-twin": "first"}
         tasks = [Listing(id=id, name=n, params="{}", price=0, sellers=1, deliver_ms=30_000) for id, n in names.items()]
-        self.catalog = Catalog(
-            [Page(pack(Published(buyer="kit-buyer", credential=self.buyer.codec.credential, tasks=tasks)))]
-        )
+        self.catalog = Catalog([Page.of("kit-buyer", self.buyer.codec.credential, tasks)])
+        self.held: Catalog | None = None
 
     def proposal(self, header: Header, record: Record) -> SellerProposal:
-        """Once it has voted in a round, it holds the catalog."""
+        """Once it has voted in a round, it is sent only what has changed."""
         assert isinstance(record, Trade)
-        return record.whole.for_seller(
-            self.stage.name, header, self.last_commit, self.catalog if self.round > 1 else None
-        )
+        return record.whole.for_seller(self.stage.name, header, self.last_commit, self.held)
 
     def record(self, matches: Sequence[int], suitors: Sequence[int], commitment: bytes | None = None) -> Trade:
         """The subject's row has these tasks, and a rival has `third`."""
@@ -107,8 +103,11 @@ class SellerScript(VoterScript):
             self.commit(self.header(other))
             await stage.forbid(mark, Deliver, "on a record that it never checked")
         await self.large_delivery()
+        self.held, (page,) = self.catalog, self.catalog.pages.values()
+        extra = Page.of(page.buyer, page.credential, [page.tasks[THIRD].listing.model_copy(update={"id": "id-new"})])
+        self.catalog = Catalog([Page([*page.tasks[:THIRD], *extra.tasks, *page.tasks[TWIN:]])])
         with stage.checking("SEL-1", vital=True):
-            deliver, download = await self.delivery(right, "first")
+            deliver, download = await self.delivery(self.record(*stable), "first")
             require(await download.whole(deliver.data) == data_for("first"), "it is not the data for `first`")
         with stage.checking("SEL-2"):
             mark = stage.mark()
@@ -153,7 +152,7 @@ class BuyerScript(VoterScript):
         demand = next(d for d in reversed(self.stage.since(0, Demand)) if d.version == beat.standing)
         tasks = [task.model_copy(update={"price": task.price + price_rise}) for task in demand.tasks]
         buyers = {"a-rival": b"", self.stage.name: self.stage.subject.identity.credential}
-        catalog = Catalog([Page(pack(Published(buyer=b, credential=own, tasks=tasks))) for b, own in buyers.items()])
+        catalog = Catalog([Page.of(b, own, tasks) for b, own in buyers.items()])
         self.chosen = names.index(list(read_rankings(demand, names)[0])[second_choice])
         got = [int(number == self.chosen) for number in range(2)]
         rows = Rows(names, [bytes([1 << task]) for task in got], [[task] for task in got])

@@ -7,12 +7,11 @@ from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Signer
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.trading.catalog import Catalog, Page
-from hushmatch.protocol.trading.messages import Demand, Listing, Preferences, Published, Wanted
+from hushmatch.protocol.trading.messages import Demand, Listing, Preferences, Wanted
 from hushmatch.protocol.trading.rankings import read_rankings, sellers_hash
 from hushmatch.protocol.trading.record import TradeRecord
 from hushmatch.protocol.trading.stability import rows_of
 from hushmatch.protocol.trading.taste import turn
-from hushmatch.protocol.values import pack
 
 SELLERS = ["s0", "s1"]
 TASKS = {"air": "{}", "noise": '{"district":"north","floor":3}', "light": "{}"}
@@ -22,7 +21,7 @@ def matchings(buyer: Codec, seller: Signer) -> list[dict[str, Any]]:
     """The buyer has three tasks, and a rival has a `light` of its own, which ranks only s1."""
     tasks = [Listing(id=n, name=n, params=p, price=10**6, sellers=1, deliver_ms=30_000) for n, p in TASKS.items()]
     listed = {"buyer": tasks, "rival": tasks[2:]}
-    catalog = Catalog([Page(pack(Published(buyer=b, credential=buyer.credential, tasks=t))) for b, t in listed.items()])
+    catalog = Catalog([Page.of(b, buyer.credential, t) for b, t in listed.items()])
     demand = Demand(
         version=1,
         tasks=tasks,

@@ -30,6 +30,7 @@ STAMP, ECHO = 2**47 + 5, 2**40 + 9
 FITTING: dict[str, dict[str, Any]] = {
     "Tasks": {"data": [b"\xa2hi"], "params": '{"size":256}'},
     "Results": {"data": [b"\xa2hi"]},
+    "SellerProposal": {"runs": [[0, 3]]},
     "Deliver": {"failed": False, "data": b"\xa2hi"},
     "Parts": {"offset": 0, "data": STREAM},
     "Fetch": {"missing": [[0, 3], [5, 9]]},

@@ -18,6 +18,7 @@ ECHO_S = 0.05  # the time that another message has to carry that echo
 MAX_RANGES = 64  # in one `Fetch` or `Pull`
 MAX_PAYLOAD_BYTES = 128 * 2**20  # one task, result, datum or message of a user's agent
 MAX_PARAMS_BYTES = 4096  # a trading task's parameters, as JSON
+MAX_PARAMS_DEPTH = 64  # and how deep their objects and arrays nest
 MAX_JOB_PARAMS_BYTES = 65536  # an offloaded task's parameters, as JSON
 MAX_VALUE_ITEMS = 2**22  # all the lists and dicts of one task, result, part or datum that is a plain value
 STREAM_PARTS = 64  # a stream's handler pauses this many parts ahead of its caller

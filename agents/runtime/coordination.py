@@ -1,5 +1,6 @@
 """Puts a coordinator's sessions and rounds on the driver."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from hushmatch.protocol.rounds.chain import Chain
 from hushmatch.protocol.rounds.coordinator import Rounds
 from hushmatch.protocol.rounds.drafts import CoordinatorMarket
 from hushmatch.protocol.sessions.coordinator import Members
+
+RECALLED_ROUNDS = 64
 
 BOOTS = Record("agent", "boot", int)
 
@@ -69,6 +72,14 @@ class Coordination:
             leave=[rounds.leave],
             busy=[rounds.busy],
         )
+
+    def recall_commits(self) -> None:
+        """For a market that sends commits only to voters, who may have missed the last before a restart."""
+        log = RoundLog(self._services.store)
+        last = log.span()[1]
+        for logged in log.rounds(last - RECALLED_ROUNDS + 1, last):
+            with contextlib.suppress(Violation):  # Damage is for the audit to report.
+                self.rounds.commits.recall(logged.signatures(), logged.round, logged.signed_commit)
 
     def _resume(self, log: RoundLog) -> Chain:
         if not (last_commit := log.last_commit()):

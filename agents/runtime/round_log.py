@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hushmatch.agents.runtime.store import Store
+from hushmatch.protocol import limits
 from hushmatch.protocol.records import Record
 from hushmatch.protocol.rounds.drafts import CommittedRound
-from hushmatch.protocol.values import pack
+from hushmatch.protocol.values import pack, unpack
 
 RESTATE_EVERY = 1024  # Inputs in use are written again this often, so pruning need not trace references.
 PRUNE_BATCH = 2000
@@ -20,6 +21,11 @@ class LoggedRound:
     signed_commit: bytes
     body: bytes
     acks: bytes
+
+    def signatures(self) -> dict[str, bytes]:
+        """By voter."""
+        acks = unpack(self.acks, max_pairs=limits.MAX_ARRAY_ITEMS)
+        return acks if isinstance(acks, dict) else {}
 
 
 class RoundLog:

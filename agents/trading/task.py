@@ -12,6 +12,7 @@ from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import digest_of
 from hushmatch.protocol.trading.messages import Listing
+from hushmatch.protocol.trading.params import read_params
 from hushmatch.protocol.values import to_millionths
 
 MAX_EVERY_S = 1e12
@@ -79,6 +80,7 @@ class Task:
     def listing(self) -> Listing:
         try:
             params = json.dumps(dict(self.params), sort_keys=True, separators=(",", ":"), allow_nan=False)
+            read_params(params)
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"task {self.name!r}: params must be plain JSON values: {error}") from None
         if len(params) > limits.MAX_PARAMS_BYTES:
@@ -98,14 +100,14 @@ class Task:
         try:
             return cls(
                 listing.name,
-                json.loads(listing.params),
+                read_params(listing.params),
                 sellers=listing.sellers,
                 price=listing.price / limits.PRICE_SCALE,
                 max_spend=math.inf,
                 deliver_within_s=listing.deliver_ms / 1000,
                 buyer=buyer,
             )
-        except (ValueError, RecursionError):
+        except ValueError:
             raise Violation("malformed", f"{buyer} published a task that is not valid") from None
 
 

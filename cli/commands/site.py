@@ -184,8 +184,11 @@ def _where(entries: list[str] | None) -> dict[str, list[str]] | None:
     for entry in entries or ():
         name, _, listed = entry.partition("=")
         values = [value.strip() for value in listed.split(",")]
-        if not (name.strip() and all(values)) or "=" in listed:
-            text = f"write {entry!r} as PARAM=VALUE or PARAM=VALUE,VALUE, and repeat the option for another parameter"
+        if not (name.strip() and all(values)) or set(name) & set("!<>~") or set(listed) & set('=[];"'):
+            text = (
+                f"write {entry!r} as PARAM=VALUE or PARAM=VALUE,VALUE, and repeat the option for another parameter; "
+                "a value with other signs in it can be written in the config"
+            )
             raise typer.BadParameter(text, param_hint="--where")
         where.setdefault(name.strip(), []).extend(values)
     return where or None

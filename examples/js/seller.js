@@ -25,7 +25,6 @@ class Seller extends Member {
     this.collectors = Object.values(config.collectors).map((collector) => command(collector, config.folder));
     if (!this.collectors.length) throw new Error("the config has no [collectors]");
     if (config.rank) throw new Error("rank names a Python function, which this seller cannot run; use where");
-    const where = Object.entries(config.where).map(([name, values]) => [name, [values].flat().map(String)]);
     this.preferences = {
       version: 1,
       seller: this.name,
@@ -33,7 +32,7 @@ class Seller extends Member {
       tasks: Object.keys(config.collectors).map(wanted),
       min_price: Math.round(config.min_price * 1e6),
       capacity: config.capacity,
-      where: Object.fromEntries(where),
+      where: readWhere(config.where),
       ranked: null,
       refused: [],
     };
@@ -162,6 +161,15 @@ class Seller extends Member {
   }
 }
 
+function readWhere(where) {
+  const lists = Object.entries(where).map(([name, values]) => [name, [values].flat()]);
+  if (typeof where !== "object" || Array.isArray(where) || lists.some(([, values]) => values.some((value) => typeof value === "object"))) {
+    throw new Error('write where as in  where = { district = ["north"] }');
+  }
+  return Object.fromEntries(lists.map(([name, values]) => [name, values.map(String)]));
+}
+
 process.on("uncaughtException", die);
 if (process.argv.length !== 3) throw new Error("usage: node seller.js CONFIG");
-new Seller(loadConfig(process.argv[2], "seller", { capacity: 1, min_price: 0, where: {}, collectors: {} }));
+const defaults = { capacity: 1, min_price: 0, where: {}, rank: null, collectors: {} };
+new Seller(loadConfig(process.argv[2], "seller", defaults, { onlyThese: true }));

@@ -14,7 +14,6 @@ from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
 from hushmatch.lab.audits.trades import TradeAudit, Voters
 from hushmatch.lab.audits.version_1 import Selection
-from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import NOTHING, digest
@@ -109,8 +108,8 @@ class LogAudit:
         if digest("body", logged.body) != header.body:
             raise Violation("record", "its inputs are not those that were signed")
         voters = (self._offloading if self._me.role == "manager" else self._trades.check)(header, logged.body)
-        record, acks = header.hash(), unpack(logged.acks, max_pairs=limits.MAX_ARRAY_ITEMS)
-        if not isinstance(acks, dict) or len(acks) != len(voters):
+        record, acks = header.hash(), logged.signatures()
+        if len(acks) != len(voters):
             raise Violation("unacknowledged", "it does not have one acknowledgement from each voter")
         for voter in voters:
             if not any(_signs(key, "ack", record, acks.get(voter[1])) for key in self._keys[voter]):

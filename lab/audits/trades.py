@@ -1,5 +1,6 @@
 """Works a logged trading round out afresh, from the lists that its commitments open."""
 
+import contextlib
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Protocol, runtime_checkable
@@ -9,11 +10,10 @@ from hushmatch.agents.trading.platform.roster import SellerList, Sheet, TradeRos
 from hushmatch.lab.audits import version_1
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.hashing import digest
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.trading.catalog import Catalog, Page
 from hushmatch.protocol.trading.interest import Interest
-from hushmatch.protocol.trading.messages import Demand, Preferences, TradeBody
+from hushmatch.protocol.trading.messages import Demand, Preferences, Published, TradeBody
 from hushmatch.protocol.trading.rankings import Ranking, read_rankings
 from hushmatch.protocol.trading.stability import Matching, rows_of
 from hushmatch.protocol.values import M, parse, unpack, validate
@@ -73,7 +73,7 @@ class TradeAudit:
         for buyer, page, commitment, wants in zip(body.buyers, pages, body.rankings, body.wants, strict=True):
             ids = [task.listing.id for task in page.tasks]
             ranked_ids, own = self._rankings(commitment) if commitment else (ids, [])
-            if (buyer, ids, len(ids)) != (page.published.buyer, ranked_ids, len(wants)) or any(wants) != bool(own):
+            if (buyer, ids, len(ids)) != (page.buyer, ranked_ids, len(wants)) or any(wants) != bool(own):
                 raise Violation("record", f"the rankings of {buyer} do not fit its tasks")
             rankings += own or [()] * len(ids)
         return rankings
@@ -96,9 +96,11 @@ class TradeAudit:
         return {name for sheet, away in seated for bit, name in enumerate(sheet.commitments) if not away >> bit & 1}
 
     def _read_page(self, hash: bytes) -> Page:
-        if not isinstance(data := self._log.input(hash), bytes) or digest("page", data) != hash:
-            raise Violation("record", "a buyer's tasks are missing or altered")
-        return Page(data)
+        with contextlib.suppress(Violation):
+            data = self._log.input(hash)
+            if isinstance(data, bytes) and (page := Page.of(**vars(parse(Published, data)))).hash == hash:
+                return page
+        raise Violation("record", "a buyer's tasks are missing or altered")
 
     def _read_rankings(self, hash: bytes) -> tuple[list[str], list[Ranking]]:
         demand = self._opened(Demand, hash)

@@ -1,5 +1,6 @@
 """Gets each commit to its own voters, in a market whose other members are not to hear of it."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -29,6 +30,10 @@ class Commits:
             lost_at = now + seat.trip_s + limits.HEARTBEAT_S / 2
             self._unconfirmed[seat.peer.name] = Unconfirmed(round, signed_commit, lost_at)
             self._unsent[seat.peer.name] = signed_commit
+
+    def recall(self, voters: Iterable[str], round: int, signed_commit: bytes) -> None:
+        """For a round from before a restart."""
+        self._unconfirmed.update(dict.fromkeys(voters, Unconfirmed(round, signed_commit, -math.inf)))
 
     def carry(self, seat: Seat) -> bytes:
         """The commit that a proposal to this voter must bring with it, if any."""

@@ -195,7 +195,7 @@ class Members:
         self._out.note("was joined by the %s %s", peer.role, peer.name)
 
     def _depart(self, seat: Seat, reason: str, now: float) -> None:
-        seat.standing, seat.allowance, seat.shown = None, Allowance(), None
+        seat.standing, seat.allowance = None, Allowance()
         seat.leave()
         self._asking.doubts.pop(seat, None)
         for listener in self.on_departure:

@@ -13,4 +13,3 @@ class Seat(Attendance):
         self.session = 0
         self.standing: Any = None
         self.allowance = Allowance()
-        self.shown: Any = None  # Its market keeps here what the member holds from this session's earlier proposals.

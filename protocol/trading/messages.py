@@ -14,6 +14,7 @@ KEY_BYTES = 16
 
 Key = Annotated[bytes, Field(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 Places = Annotated[list[Annotated[int, Field(ge=0, le=limits.MAX_SELLERS)]], Field(max_length=limits.MAX_SELLERS)]
+Run = Annotated[list[Count], Field(min_length=2, max_length=2)]
 Step = Annotated[int, Field(ge=-limits.MAX_SELLERS, le=limits.MAX_SELLERS)]
 Values = Annotated[list[Text], Field(max_length=limits.MAX_WHERE_VALUES)]
 
@@ -94,7 +95,7 @@ class Unsold(Message):
 
 
 class Published(Model):
-    """One buyer's page of the catalog."""
+    """Tasks of one buyer."""
 
     buyer: Name = Field(description="Its name.")
     credential: bytes = Field(description="Its credential, to which deliveries are sealed.")
@@ -113,7 +114,7 @@ class TradeBody(Model):
     """A trading round's matching. Four arrays have an item for each buyer, and four for each matched seller."""
 
     buyers: list[Name] = Field(description="In order of name. Tasks are numbered through this list.")
-    pages: list[Hash] = Field(description="The hash of each one's `Published`.")
+    pages: list[Hash] = Field(description="The hash of each one's page.")
     rankings: list[Token] = Field(description="Each one's commitment, or empty if it wants nothing and does not vote.")
     wants: list[list[Count]] = Field(description="How many sellers each of its tasks wants in this round.")
     sellers: list[Name] = Field(description="In order of name. They all vote.")
@@ -148,15 +149,18 @@ class SellerProposal(Proposal):
     matches: list[Count] = Field(description="Likewise.")
     proof: list[Hash] = Field(description="From the row's leaf to the header's outcome.")
     catalog: Hash = Field(description="The catalog's hash.")
-    pages: list[Hash] = Field(description="The body's `pages`, or empty if the seller holds this catalog.")
-    published: list[bytes] = Field(description="Those of them that it does not hold, each an encoded `Published`.")
+    base: Token = Field(description="The hash of a catalog that the seller holds, to make this one from; or empty.")
+    new: list[bytes] = Field(description="The tasks that it lacks, each buyer's as an encoded `Published`.")
+    runs: list[Run] = Field(
+        description="The catalog's tasks, as starts and counts in the base's and then the new ones."
+    )
 
     def fits_header(self) -> bool:
         leaf = row_leaf(self.catalog, self.seller, self.commitment, self.suitors, self.matches)
         return root_from(leaf, self.proof) == self.header.outcome
 
     def size(self) -> int:
-        return 1024 + len(self.suitors) + 34 * len(self.pages) + sum(map(len, self.published))
+        return 1024 + len(self.suitors) + 8 * len(self.runs) + sum(map(len, self.new))
 
 
 class Deliver(Message):

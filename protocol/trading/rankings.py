@@ -22,6 +22,8 @@ class Ranking:
         self._apart = {*named, *map(sellers.__getitem__, barred)}
         if len(self._apart) != len(named) + len(barred):
             raise Violation("malformed", "a ranking names a seller twice")
+        if -sum(step for step in steps if step < 0) > len(order):
+            raise Violation("malformed", "a ranking goes past the end of the order")
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(self._runs())

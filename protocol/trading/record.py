@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from hushmatch.protocol.hashing import MerkleTree
 from hushmatch.protocol.messages import Header
-from hushmatch.protocol.trading.catalog import Catalog
+from hushmatch.protocol.trading.catalog import Catalog, Change
 from hushmatch.protocol.trading.messages import BuyerProposal, SellerProposal, TradeBody
 from hushmatch.protocol.trading.stability import Rows
 from hushmatch.protocol.values import pack
@@ -22,7 +22,7 @@ class TradeRecord:
         commitments: Mapping[str, bytes],
     ) -> None:
         self.body = TradeBody.model_construct(
-            buyers=list(catalog.credentials),
+            buyers=catalog.buyers,
             pages=list(catalog.pages),
             rankings=rankings,
             wants=wants,
@@ -33,15 +33,17 @@ class TradeRecord:
         )
         self.catalog, self.encoded, self._tree = catalog, pack(self.body), MerkleTree(list(self.body.leaves()))
         self.outcome = self._tree.root
+        self._changes: dict[Catalog | None, Change] = {}
         self._rows = {seller: row for row, seller in enumerate(rows.sellers)}
 
     def for_buyers(self, header: Header, last_commit: bytes) -> BuyerProposal:
         return BuyerProposal(header=header, last_commit=last_commit, body=self.encoded)
 
     def for_seller(self, seller: str, header: Header, last_commit: bytes, held: Catalog | None) -> SellerProposal:
-        """It is not sent the pages of a catalog that it holds."""
+        """It is sent only the tasks that are not in the catalog that it holds."""
         body, catalog, row = self.body, self.catalog, self._rows[seller]
-        new = {} if held and held.hash == catalog.hash else catalog.pages
+        if (change := self._changes.get(held)) is None:
+            change = self._changes[held] = catalog.change_from(held)
         return SellerProposal(
             header=header,
             last_commit=last_commit,
@@ -51,6 +53,5 @@ class TradeRecord:
             matches=body.matches[row],
             proof=self._tree.proof(row),
             catalog=catalog.hash,
-            pages=list(new),
-            published=[page.encoded for hash, page in new.items() if not (held and hash in held.pages)],
+            **change._asdict(),
         )

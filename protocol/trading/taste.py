@@ -30,12 +30,12 @@ class Taste:
         listed = reversed(list(enumerate(preferences.tasks)))
         self._places = {(wanted.buyer, wanted.task): place for place, wanted in listed}
         self._min_price, self._ranks_listings = preferences.min_price, preferences.ranked is not None
-        self._where = {name: _accepted(texts) for name, texts in preferences.where.items()}
+        self._where = frozenset((_folded(name), _accepted(texts)) for name, texts in preferences.where.items())
         self._groups = {
             key: group for group, keys in reversed(list(enumerate(preferences.ranked or ()))) for key in keys
         }
         self.judged = frozenset([*self._groups, *preferences.refused])
-        terms = frozenset(self._places.items()), frozenset(self._where.items()), self._min_price
+        terms = frozenset(self._places.items()), self._where, self._min_price
         self.identity = terms, self._ranks_listings, frozenset(self._groups.items()), self.judged
 
     def suits(self, task: Listed) -> bool:
@@ -55,8 +55,8 @@ class Taste:
     def _place(self, task: Listed) -> int | None:
         if task.listing.price < self._min_price:
             return None
-        for name, accepted in self._where.items():
-            if name in task.params and _comparable(task.params[name]) not in accepted:
+        for own, accepted in self._where:
+            if any(_folded(name) == own and _comparable(value) not in accepted for name, value in task.params.items()):
                 return None
         return entry_for(self._places, task.buyer, task.listing.name)
 
@@ -68,6 +68,11 @@ def turn(round: int, buyer: str, task_id: str) -> int:
     pair, is_even = divmod(round + 1, 2)
     drawn = int.from_bytes(digest_of("turn", pair, buyer)[:8] + digest_of("turn", pair, buyer, task_id)[:8])
     return 2**TURN_BITS - 1 - drawn if is_even else drawn
+
+
+def _folded(name: str) -> bytes:
+    """A parameter that `where` does not name is accepted, so a capital letter must not make it another."""
+    return name.encode(errors="surrogatepass").lower()
 
 
 def _accepted(texts: list[str]) -> frozenset[object]:

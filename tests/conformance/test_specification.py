@@ -21,7 +21,7 @@ from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.offloading.streams import Inflow
 from hushmatch.protocol.routes import MESSAGES
 from hushmatch.protocol.trading.catalog import Catalog, Page
-from hushmatch.protocol.trading.messages import Preferences, SellerProposal
+from hushmatch.protocol.trading.messages import Preferences, Published, SellerProposal
 from hushmatch.protocol.trading.stability import check_row
 from hushmatch.protocol.trading.taste import Taste
 from hushmatch.protocol.values import parse
@@ -80,10 +80,11 @@ def test_the_vectors_for_tables_passes_and_matchings():
     assert VECTORS["passes"][0]["decoded"]["body"]["orders"][0]["servers"] == ["b/main", "a/main", "c/main"]
     for v in VECTORS["matchings"]:
         rows, preferences = [SellerProposal(**row) for row in v["for_sellers"]], v["preferences"]
+        catalog = Catalog([]).changed([Page.of(**vars(parse(Published, new))) for new in rows[0].new], rows[0].runs)
         refusing = [
             row.seller
             for row, own in zip(rows, (Preferences(**own) for own in preferences), strict=True)
-            if not passes(check_row, row, Catalog(list(map(Page, row.published))), Taste(own), own.capacity)
+            if not passes(check_row, row, catalog, Taste(own), own.capacity)
         ]
         assert refusing == v["refused_by"] and all(row.fits_header() for row in rows)
         assert v["rankings"] == [["s0", "s1"], ["s0", "s1"], ["s1"]]

@@ -14,10 +14,9 @@ from hushmatch.protocol.hashing import NOTHING
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.trading.catalog import Catalog, Page
 from hushmatch.protocol.trading.interest import Interest
-from hushmatch.protocol.trading.messages import Listing, Preferences, Published, Wanted
+from hushmatch.protocol.trading.messages import Listing, Preferences, Wanted
 from hushmatch.protocol.trading.record import TradeRecord
 from hushmatch.protocol.trading.stability import Matching, check_row, courted, rows_of
-from hushmatch.protocol.values import pack
 
 
 def lists(rng, owners, others):
@@ -95,7 +94,7 @@ def test_all_voters_accept_exactly_the_stable_matchings(seed):
     choices, liked = lists(rng, tasks, sellers), lists(rng, sellers, tasks)
     wants, capacities = [rng.randint(0, 2) for _ in tasks], {s: rng.randint(0, 2) for s in sellers}
     listings = [Listing(id=f"t{t}", name=str(t), params="{}", price=0, sellers=2, deliver_ms=1) for t in tasks]
-    catalog, interest = Catalog([Page(pack(Published(buyer="b", credential=b"", tasks=listings)))]), Interest()
+    catalog, interest = Catalog([Page.of("b", b"", listings)]), Interest()
     interest.list(catalog.tasks)
     for s in sellers:
         listed = [Wanted(buyer=None, task=str(task)) for task in liked[s]]

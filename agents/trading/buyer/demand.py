@@ -13,13 +13,13 @@ from hushmatch.agents.trading.buyer.shared_order import orders
 from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.hashing import digest, digest_of
+from hushmatch.protocol.hashing import digest_of
 from hushmatch.protocol.messages import View
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.sessions.member import Session
 from hushmatch.protocol.trading import rankings
-from hushmatch.protocol.trading.messages import Demand, Published
-from hushmatch.protocol.values import pack
+from hushmatch.protocol.trading.catalog import Page
+from hushmatch.protocol.trading.messages import Demand, Listing
 
 
 class Told(NamedTuple):
@@ -73,7 +73,7 @@ class Demanding:
     def publish(self, now: float) -> bool:
         """Replace the standing input if the tasks or the rankings have changed, and say whether they had."""
         forced, self._purchases.changed = self._purchases.changed, False
-        bought = [purchase.task for purchase in self._purchases.by_id.values() if purchase.task and purchase.call]
+        bought = [purchase.task for purchase in self._purchases.bought.values() if purchase.task]
         tasks = [task.listing for task in bought]
         if (indices := self._ranking.rank(ids := [t.id for t in tasks], self._sellers, not forced)) is None:
             return False
@@ -90,7 +90,11 @@ class Demanding:
         )
         if old and vars(old) == vars(demand):
             return False
-        page = self._told[old.version].page if old and old.tasks == tasks else self._page(demand)
+        page = (
+            self._told[old.version].page
+            if old and old.tasks == tasks
+            else self._relist(old.tasks if old else [], tasks)
+        )
         self._standing.replace(demand, now)
         self._told[demand.version] = Told(
             demand, demand.commitment(), page, rankings.read_rankings(demand, self._sellers)
@@ -136,6 +140,9 @@ class Demanding:
                 indices[rows[id], numbers[seller]] = -math.inf
         return indices
 
-    def _page(self, demand: Demand) -> bytes:
-        me = self._codec
-        return digest("page", pack(Published(buyer=me.me.name, credential=me.credential, tasks=demand.tasks)))
+    def _relist(self, old: list[Listing], tasks: list[Listing]) -> bytes:
+        """Returns the hash of the new page. What the platform said of a listing that is gone no longer holds."""
+        kept = {task.id: task for task in tasks}
+        for task in old:
+            self._purchases.by_id[task.id].unsold &= kept.get(task.id) == task
+        return Page.of(self._codec.me.name, self._codec.credential, tasks).hash if tasks else b""

@@ -82,8 +82,8 @@ class Buyer(Facade[BuyerParts]):
     @both_forms
     def unsold(self) -> list[Task]:
         """The tasks being bought that no seller of the zone accepts, as the platform last said."""
-        purchases = runner_of(self).started().parts.purchases.by_id.values()
-        return [purchase.task for purchase in purchases if purchase.unsold and purchase.call and purchase.task]
+        purchases = runner_of(self).started().parts.purchases.bought.values()
+        return [purchase.task for purchase in purchases if purchase.unsold and purchase.task]
 
     @both_forms
     def spent(self, task: Task | str) -> float:

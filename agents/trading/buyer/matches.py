@@ -81,7 +81,7 @@ class Matches:
         self._suspensions.pop(seller, None)
 
     def shunned(self, now: float) -> Shunned:
-        slow = ((id, seller, count) for id, p in self._purchases.by_id.items() for seller, count in p.slow.items())
+        slow = ((id, seller, count) for id, p in self._purchases.bought.items() for seller, count in p.slow.items())
         return Shunned(
             {seller for seller, (until, _) in self._suspensions.items() if now < until},
             {(id, seller) for id, seller, count in slow if count >= WINDOW_ROUNDS},

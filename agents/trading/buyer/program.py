@@ -10,7 +10,9 @@ from hushmatch.agents.trading.buyer.config import BuyerConfig
 from hushmatch.agents.trading.buyer.delivery import Delivery
 from hushmatch.agents.trading.buyer.facade import Buyer
 from hushmatch.agents.trading.buyer.orders import check_order
+from hushmatch.agents.trading.buyer.purchases import in_words
 from hushmatch.agents.trading.buyer.scorers import Scorer, ScorerLoader
+from hushmatch.agents.trading.task import Task
 from hushmatch.broker.files import write_private
 from hushmatch.mechanisms.policies import TRADE_POLICIES
 from hushmatch.mechanisms.trade_policy import TradePolicy
@@ -37,8 +39,7 @@ def programs(config: BuyerConfig, processes: bool) -> list[Program]:
     output = config.output or Path(f"{config.store.with_suffix('')}-deliveries")
 
     def save(delivery: Delivery) -> None:
-        name = "".join(c if c.isalnum() else "_" for c in delivery.task.name[:40])
-        folder = f"{name}-{delivery.task.listing.id[:8]}"
+        folder = _folder(delivery.task)
         write_private(output / folder / delivery.id, as_text(delivery.data))
         if delivery.consensus is not None:
             write_private(output / f"{folder}-consensus" / delivery.id, as_text(delivery.consensus))
@@ -48,6 +49,8 @@ def programs(config: BuyerConfig, processes: bool) -> list[Program]:
         for scorer in scorers.values():
             if scorer.routine:
                 await scorer.routine.open(driver.services.workers)
+        for task in tasks:
+            driver.services.out.note("saves %s in %s", in_words(task), output / _folder(task))
         try:
             output.mkdir(0o700, parents=True, exist_ok=True)
             for delivery in buyer.interrupted():
@@ -60,3 +63,7 @@ def programs(config: BuyerConfig, processes: bool) -> list[Program]:
         driver.services.turns.soon()
 
     return [program]
+
+
+def _folder(task: Task) -> str:
+    return "".join(c if c.isalnum() else "_" for c in task.name[:40]) + f"-{task.listing.id[:8]}"

@@ -83,6 +83,10 @@ class Purchase:
             room = min(room, sellers, self.places if clock_s < self.due_s else sellers)
         return int(max(0, min(room, self.affordable(self.task.listing.price))))
 
+    def has_a_place(self, price: int, clock_s: float) -> bool:
+        """A commit that comes very late may find that other matches have taken it."""
+        return bool(self.affordable(price)) and (self.places > 0 or clock_s >= self.due_s or not self.used)
+
     def passed_over(self, clock_s: float) -> frozenset[str]:
         """The sellers that may not fill the places that are left in this period."""
         return frozenset(self.used if self.places and clock_s < self.due_s else ())
@@ -91,38 +95,43 @@ class Purchase:
         return not (self.task and self.affordable(self.task.listing.price)) and not self.awaited and not self.stored
 
 
+def in_words(task: Task) -> str:
+    return repr(task.name) + (f" with {dict(task.params)}" if task.params else "")
+
+
 class Purchases:
-    """`changed` is set when the tasks being bought are no longer those that were last published."""
+    """`bought` has those that a call is buying. `changed` is set when they are not as they were last published."""
 
     def __init__(self, store: Store, clock: Clock, out: Output) -> None:
         self.by_id = defaultdict[str, Purchase](Purchase)
         for id, (spent, due_s, places, used, since_round) in store.items(SPENDING):
             self.by_id[id] = Purchase(spent, due_s, places, list(used), since_round)
+        self.bought: dict[str, Purchase] = {}
         self.changed = True
         self._store, self._clock, self._out = store, clock, out
         self._newest = BuyCall()
 
     def open(self, call: BuyCall, tasks: Sequence[Task], now: float) -> list[Purchase]:
-        being_bought = {id for id, purchase in self.by_id.items() if purchase.call}
-        if len(being_bought.union(task.listing.id for task in tasks)) > limits.MAX_TASKS:
+        if len(self.bought.keys() | {task.listing.id for task in tasks}) > limits.MAX_TASKS:
             raise ValueError(f"a buyer has at most {limits.MAX_TASKS} tasks at a time")
         purchases = [self.by_id[task.listing.id] for task in tasks]
         for purchase, task in zip(purchases, tasks, strict=True):
             if purchase.call:  # The later call takes the task over.
                 purchase.call.changed.set()
-            purchase.unsold &= bool(purchase.call and purchase.task and purchase.task.listing == task.listing)
+            self.bought[task.listing.id] = purchase
             purchase.task, purchase.call, purchase.unmatched_since = task, call, now
             if purchase.is_over():
-                text = "has spent the max_spend of %r, which covers its whole life"
-                self._out.warn(f"spent {task.name}", text, task.name)
+                text = "has spent the max_spend of %s, which covers its whole life"
+                self._out.warn(f"spent {task.name}", text, in_words(task))
             purchase.due_s = min(purchase.due_s, self._clock.now_s() + task.every_s)
         self._newest, self.changed = call, True
         return purchases
 
     def close(self, call: BuyCall) -> None:
         call.ended = True
-        for purchase in self.by_id.values():
+        for id, purchase in list(self.bought.items()):
             if purchase.call is call:
+                del self.bought[id]
                 purchase.call, self.changed = None, True
 
     def charge(self, match: MatchId, price: int, clock_s: float, now: float) -> None:
@@ -136,6 +145,9 @@ class Purchases:
                 self._out.wake_at(now + purchase.due_s - clock_s)
             purchase.places = max(0, purchase.places - 1)
             purchase.used.append(match.seller)
+            purchase.unmatched_since = now if purchase.places else math.inf
+        if purchase.task and not (purchase.task.buys_once or purchase.affordable(price)):
+            self._out.note("has made the last match that the max_spend of %s pays for", in_words(purchase.task))
         if price or purchase.due_s:
             self._save(match.task, Urgency.WRITTEN)
 
@@ -149,13 +161,12 @@ class Purchases:
 
     def on_unsold(self, envelope: Envelope, unsold: Unsold) -> None:
         ids = set(unsold.tasks)
-        for id, purchase in self.by_id.items():
+        for id, purchase in self.bought.items():
             was_unsold, purchase.unsold = purchase.unsold, id in ids
-            if purchase.unsold and not was_unsold and (task := purchase.task) and purchase.call:
+            if purchase.unsold and not was_unsold and (task := purchase.task):
                 purchase.unmatched_since = math.inf
-                text = "is told that no seller accepts %r at the price %g%s; it waits for one that does"
-                params = f" with the params {dict(task.params)}" if task.params else ""
-                self._out.warn(f"unsold {id}", text, task.name, task.price, params)
+                text = "is told that no seller accepts %s at the price %g; it waits for one that does"
+                self._out.warn(f"unsold {id}", text, in_words(task), task.price)
 
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:
         if notice.code == "full":
@@ -164,15 +175,16 @@ class Purchases:
 
     def tick(self, now: float) -> None:
         clock_s = self._clock.now_s()
-        for purchase in self.by_id.values():
+        for purchase in self.bought.values():
             if now - purchase.unmatched_since > UNMATCHED_S and (task := purchase.task) and purchase.allowed(clock_s):
                 purchase.unmatched_since = math.inf
-                self._out.warn(f"unmatched {task.name}", "is still waiting for a free seller of %r", task.name)
+                text = "is still waiting for a seller of %s that is free, and that it has not left out or just used"
+                self._out.warn(f"unmatched {task.name}", text, in_words(task))
             if purchase.call and purchase.due_s > clock_s:
                 self._out.wake_at(now + purchase.due_s - clock_s + 1e-4)
 
     def abort(self, cause: BaseException) -> bool:
-        calls = [purchase.call for purchase in self.by_id.values() if purchase.call]
+        calls = [purchase.call for purchase in self.bought.values() if purchase.call]
         for call in calls:
             call.changed.set()
         return bool(calls)

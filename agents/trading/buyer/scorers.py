@@ -18,6 +18,7 @@ from hushmatch.agents.runtime.user_code import Loader, UserFunction
 from hushmatch.agents.trading.buyer.agreement import Agreement
 
 SCORER_S = 600.0
+MAX_LABEL_DEPTH = 64
 
 
 class Scorer(NamedTuple):
@@ -78,7 +79,9 @@ class Scoring:
         except TimeoutError:
             outcome = Failed(f"it ran for more than {SCORER_S:g} s", "")
         except (TypeError, ValueError):
-            outcome = Failed(f"it gave no {'label' if convert is _label else 'number'}", "")
+            wanted = "label" if convert is _label else "number"
+            fix = "" if routine else f"; give Agreement a function that finds the {wanted} in the data"
+            outcome = Failed(f"it gave no {wanted}{fix}", "")
         self._tracebacks.report(f"{what}, which counts as 0,", outcome)
         self._turns.soon()
         return None
@@ -97,6 +100,17 @@ def _label(value: Any) -> Any:
             value = value.decode()
     if isinstance(value, str):
         value = value.strip()
+    if isinstance(value, list | dict) and _depth(value) > MAX_LABEL_DEPTH:  # Comparing such labels would overflow.
+        raise ValueError
     if value == "" or value != value:  # NaN is not even equal to itself.
         raise ValueError
     return value
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [
+        each.values() if isinstance(each, dict) else each for each in level if isinstance(each, list | dict)
+    ]:
+        depth, level = depth + 1, [item for items in level for item in items]
+    return depth

@@ -64,7 +64,7 @@ class Voting:
             return
         clock_s, round = self._clock.save(), self._history.unique_round(header.round)
         for listing, seller in matched:
-            if self._purchases.by_id[listing.id].affordable(listing.price):  # A very late commit may not be.
+            if self._purchases.by_id[listing.id].has_a_place(listing.price, clock_s):
                 match = MatchId(round, listing.id, seller)
                 self._matches.add(match, MatchTerms(listing.name, listing.price, listing.deliver_ms / 1000), now)
                 self._purchases.charge(match, listing.price, clock_s, now)

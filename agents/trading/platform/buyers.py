@@ -15,9 +15,8 @@ from hushmatch.protocol.sessions.coordinator import Members
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.trading.catalog import Page
 from hushmatch.protocol.trading.interest import Interest
-from hushmatch.protocol.trading.messages import Demand, Published, Unsold
+from hushmatch.protocol.trading.messages import Demand, Unsold
 from hushmatch.protocol.trading.rankings import Ranking, read_rankings
-from hushmatch.protocol.values import pack
 
 LOOK_EVERY_S = 1.0  # A task is unsold at the second look, so that sellers have had time to judge it.
 REMIND_S = 300.0
@@ -39,7 +38,7 @@ class Customer:
 
     def wants(self) -> list[int]:
         free = self.seat.allowance.free if self.sellers else {}
-        return [min(task.sellers, free.get(task.id, 0)) for task in self.page.published.tasks]
+        return [min(task.sellers, free.get(task.id, 0)) for task in self.seat.standing.tasks]
 
 
 class Buyers:
@@ -103,7 +102,7 @@ class Buyers:
         peer, old = seat.peer, self._customers.get(seat.peer.name)
         for listing in demand.tasks:
             Task.listed(listing, peer.name)
-        page = Page(pack(Published(buyer=peer.name, credential=peer.credential, tasks=demand.tasks)))
+        page = Page.of(peer.name, peer.credential, demand.tasks)
         for name, other in list(self._customers.items()):
             if not other.seat.is_up(now):
                 other.seat.standing = None  # It is asked to send this again when it is next heard.
@@ -113,5 +112,5 @@ class Buyers:
             self._out.send(peer, Notice(code="full", session=seat.session))
             raise Violation("oversized", "the zone's tasks no longer fit in one record")
         customer = self._customers[peer.name] = old or Customer(seat, page)
-        customer.page, self._relist = page, True
+        customer.page, customer.told_at, self._relist = page, -math.inf, True
         return customer

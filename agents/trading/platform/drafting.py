@@ -44,7 +44,7 @@ def draft(plan: Plan, sellers: Sellers, present: Container[str]) -> Draft[Plan]:
     def proposal(seat: Seat, header: Header, last_commit: bytes) -> Proposal:
         if seat.peer.role == "buyer":
             return record.for_buyers(header, last_commit)
-        return record.for_seller(seat.peer.name, header, last_commit, seat.shown)
+        return record.for_seller(seat.peer.name, header, last_commit, sellers.catalogs.get(seat.peer.name))
 
     voters = [*(customer.seat for customer in voting), *map(sellers.seats.__getitem__, rows.sellers)]
     inputs = sellers.roster.inputs | _inputs(catalog, voting)

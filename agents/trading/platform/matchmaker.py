@@ -41,7 +41,7 @@ class Matchmaker:
         self._round_at = self._look_at = -math.inf
         self._catalog = Catalog([])
         self._gave_no_match: object = None  # The platform does not try again until the situation differs from this.
-        self._proposed_to: Sequence[Seat] = ()
+        self._sessions: dict[str, int] = {}  # The sellers of the latest draft were in these.
         self._last: Plan | None = None
 
     def collect(self, now: float) -> Draft[Plan] | CallRequest | None:
@@ -71,13 +71,14 @@ class Matchmaker:
     def committed(self, plan: Plan, signed_commit: bytes, acks: Mapping[str, bytes], now: float) -> None:
         self._out.counters["matches"] += sum(map(len, plan.matches))
         self._last = plan
-        for seat in self._proposed_to:
-            seat.shown = plan.catalog if seat.standing else None
+        for name, session in self._sessions.items():
+            if (seat := self._sellers.seats.get(name)) and seat.session == session:
+                self._sellers.catalogs[name] = plan.catalog
 
     def abandoned(self, now: float) -> None:
         self._round_at = min(self._round_at, now)
-        for seat in self._proposed_to:
-            seat.shown = None
+        for name in self._sessions:
+            self._sellers.catalogs.pop(name, None)
 
     def describe(self) -> dict[str, object]:
         matched = list(zip(self._last.catalog.tasks, self._last.matches, strict=True)) if self._last else []
@@ -104,10 +105,9 @@ class Matchmaker:
             if request := roll.call([self._sellers.seats[name] for name in called], now):
                 return request
         roll.end()
+        self._sessions = {name: self._sellers.seats[name].session for name in sellers}
         # A waiver does not cover a listing that its seller has yet to judge.
-        record = draft(plan, self._sellers, present - (self._interest.unjudged.keys() - sellers))
-        self._proposed_to = record.voters
-        return record
+        return draft(plan, self._sellers, present - (self._interest.unjudged.keys() - sellers))
 
     def _plan(self, customers: list[Customer], present: set[str]) -> Plan:
         if [customer.page.hash for customer in customers] != list(self._catalog.pages):

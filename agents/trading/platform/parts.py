@@ -16,7 +16,7 @@ class PlatformParts:
         self.coordination = coordination = Coordination(services, config, terms=None)
         members, interest, out = coordination.members, Interest(), services.out
         sellers = Sellers(members, interest, out)
-        buyers, showing = Buyers(members, sellers, interest, out), Showing(sellers, interest, out)
+        buyers, showing = Buyers(members, sellers, interest, out), Showing(sellers, interest, members, out)
         self.market = Matchmaker(
             buyers,
             sellers,
@@ -28,9 +28,10 @@ class PlatformParts:
             out,
         )
         members.present_for = sellers.present_for
-        members.on_departure += [sellers.departed, buyers.departed]
+        members.on_departure += [sellers.departed, buyers.departed, showing.departed]
         self.wiring = Wiring(
             handlers=[(Demand, buyers.on_demand), (Preferences, sellers.on_preferences)],
             tick=[sellers.tick, buyers.tick],
             step=[sellers.step, buyers.step, showing.step],
         ) + coordination.run(self.market, self.market.describe)
+        coordination.recall_commits()

@@ -10,6 +10,7 @@ from hushmatch.protocol.identity import verify
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.sessions.coordinator import Members
 from hushmatch.protocol.sessions.seat import Seat
+from hushmatch.protocol.trading.catalog import Catalog
 from hushmatch.protocol.trading.interest import Interest
 from hushmatch.protocol.trading.messages import Preferences
 
@@ -25,6 +26,7 @@ class Sellers:
     def __init__(self, members: Members, interest: Interest, out: Output) -> None:
         self.seats: dict[str, Seat] = {}
         self.roster = Roster()
+        self.catalogs: dict[str, Catalog] = {}  # A seller holds the one that it last voted on in this session.
         self.lists: dict[bytes, SellerList] = {}
         self.changes = 0
         self._members, self._interest, self._out = members, interest, out
@@ -50,6 +52,7 @@ class Sellers:
     def departed(self, name: str, reason: str, now: float) -> None:
         if self.seats.pop(name, None):
             self.roster.remove(name)
+            self.catalogs.pop(name, None)
             self._interest.remove(name)
 
     def present_for(self, role: str) -> list[str] | None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from hushmatch.agents.trading.platform.sellers import Sellers
 from hushmatch.protocol import limits
 from hushmatch.protocol.output import Output
+from hushmatch.protocol.sessions.coordinator import Members
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.trading.interest import Interest
 from hushmatch.protocol.trading.messages import Listing, Listings
@@ -15,40 +16,46 @@ LAST_GAP_S = 60.0
 
 
 class Asked:
-    def __init__(self, keys: set[bytes], session: int, now: float) -> None:
-        self.keys, self.session, self.again_at, self.gap_s = keys, session, now + limits.RESEND_S, limits.RESEND_S
+    def __init__(self, keys: set[bytes], seat: Seat, now: float) -> None:
+        self.keys, self.preferences = set(keys), seat.standing
+        self.again_at, self.gap_s = now + limits.RESEND_S, limits.RESEND_S
 
 
 class Showing:
-    """A seller has one question at a time. Listings that come meanwhile wait for its answer."""
+    """A seller has one question at a time. Listings that come meanwhile wait for its answer, or for the repeat."""
 
-    def __init__(self, sellers: Sellers, interest: Interest, out: Output) -> None:
-        self._sellers, self._interest, self._out = sellers, interest, out
+    def __init__(self, sellers: Sellers, interest: Interest, members: Members, out: Output) -> None:
+        self._sellers, self._interest, self._members, self._out = sellers, interest, members, out
         self._asked: dict[str, Asked] = {}
         self._awaited: dict[str, float] = {}
         self._waits_until = math.inf
 
+    def departed(self, name: str, reason: str, now: float) -> None:
+        self._asked.pop(name, None)
+
     def step(self, now: float) -> None:
-        unjudged, before = self._interest.unjudged, self._asked
-        self._asked = {}
-        for name, keys in unjudged.items():
-            seat, asked = self._sellers.seats[name], before.get(name)
+        for name, keys in self._interest.unjudged.items():
+            seat, asked = self._sellers.seats[name], self._asked.get(name)
             if not seat.is_up(now):
+                if asked:
+                    asked.again_at, asked.gap_s = now, limits.RESEND_S
                 continue
-            if not asked or asked.session != seat.session or asked.keys.isdisjoint(keys):
-                asked = Asked(set(keys), seat.session, now)
+            if not asked or (asked.preferences is not seat.standing and asked.keys.isdisjoint(keys)):
+                asked = self._asked[name] = Asked(keys, seat, now)
                 self._awaited[name] = now + PATIENCE_S + seat.trip_s
                 self._show(seat, keys, repeated=False)
             elif now >= asked.again_at - 1e-6:
                 asked.gap_s = min(2 * asked.gap_s, LAST_GAP_S)
                 asked.again_at = now + asked.gap_s
                 self._show(seat, keys, repeated=True)
-            self._asked[name] = asked
+                self._members.doubt(seat, now)
             self._out.wake_at(asked.again_at)
 
     def holds_up(self, now: float) -> bool:
         """Whether a round should wait. It waits once, however many listings keep coming."""
-        self._awaited = {name: at for name, at in self._awaited.items() if name in self._asked and at > now + 1e-6}
+        self._awaited = {
+            name: at for name, at in self._awaited.items() if name in self._interest.unjudged and at > now + 1e-6
+        }
         if self._awaited:
             self._waits_until = min(self._waits_until, max(self._awaited.values()))
             if now < self._waits_until - 1e-6:

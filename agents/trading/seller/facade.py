@@ -34,12 +34,15 @@ class Seller(Facade[SellerParts]):
         config: ConfigSource,
         collectors: Mapping[str, UserFunction] | None = None,
         *,
+        where: Mapping[str, Any] | None = None,
         rank: Rank | None = None,
         processes: bool = False,
         host: Host | None = None,
     ) -> None:
         checked = cast(SellerConfig, load_config(config, "seller"))
         self._collectors = Collectors(checked, collectors, processes)
+        if where is not None:
+            checked = checked.model_copy(update={"where": _checked_where(where)})
         if rank is None and checked.rank:
             rank = _configured_rank(checked, checked.rank)
         super().__init__(checked, host, partial(SellerParts, checked, self._collectors, _plain_function(rank)))

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
+from hushmatch.agents.runtime.calls.call import Failed
 from hushmatch.agents.runtime.failures import failed
 from hushmatch.agents.runtime.tracebacks import Tracebacks
 from hushmatch.agents.trading.task import Task
@@ -105,14 +106,17 @@ class Preferring:
         refused = groups.pop(-math.inf, [])
         return [groups[worth] for worth in sorted(groups, reverse=True)], refused
 
-    def _worth(self, rank: Rank, task: Listed, taste: Taste) -> float:
+    def _worth(self, rank: Callable[[Task], object], task: Listed, taste: Taste) -> float:
         """None, False, NaN and a failure all refuse the task."""
         try:
             worth = rank(Task.listed(task.listing, task.buyer)) if taste.suits(task) else None
-            return -math.inf if worth is None or _is_false(worth) or math.isnan(worth) else float(worth)
+            if worth is None or isinstance(worth, SupportsFloat):
+                return -math.inf if worth is None or _is_false(worth) or math.isnan(worth) else float(worth)
+            failure = Failed(f"it returned {type(worth).__name__}, and not a number or None", "")
         except (Exception, SystemExit) as error:
-            self._tracebacks.report(f"a rank function, which so refuses {task.listing.name!r},", failed(error))
-            return -math.inf
+            failure = failed(error)
+        self._tracebacks.report(f"a rank function for {task.listing.name!r}, which counts as None,", failure)
+        return -math.inf
 
 
 def _is_false(worth: object) -> bool:

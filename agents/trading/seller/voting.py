@@ -8,15 +8,20 @@ from hushmatch.protocol.envelope import Codec, Peer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.rounds.voter import Checked
-from hushmatch.protocol.trading.catalog import Catalog, Page
-from hushmatch.protocol.trading.messages import Listing, SellerProposal
+from hushmatch.protocol.trading.catalog import Catalog, Listed, Page
+from hushmatch.protocol.trading.messages import Listing, Published, SellerProposal
 from hushmatch.protocol.trading.stability import check_row, suitors_in
+from hushmatch.protocol.values import parse
 
 KEPT_CATALOGS = 4  # Proposals may come out of order.
 
 MatchedTasks = list[tuple[Peer, Listing]]
 
-_page = lru_cache(256)(Page)  # Sellers in one process read each page once.
+
+@lru_cache(64)
+def _page(encoded: bytes) -> Page:
+    """Sellers in one process share what they have all been sent."""
+    return Page.of(**vars(parse(Published, encoded)))
 
 
 class Voting:
@@ -32,7 +37,7 @@ class Voting:
         suitors = suitors_in(row, catalog).values() if preferences.ranked is not None else ()
         if unjudged := list(filter(taste.has_yet_to_judge, suitors)):
             self._preferring.judge(unjudged, now)  # So a platform cannot keep a suitor from `rank` by not showing it.
-        return Checked([(self._buyer(catalog, task.buyer), task.listing) for task in matched], {})
+        return Checked([(self._buyer(task), task.listing) for task in matched], {})
 
     def act(self, header: Header, matched: MatchedTasks, signed_commit: bytes, now: float) -> None:
         for buyer, listing in matched:
@@ -40,9 +45,7 @@ class Voting:
 
     def _catalog(self, row: SellerProposal) -> Catalog:
         if not (catalog := self._catalogs.pop(row.catalog, None)):
-            pages = {hash: page for held in self._catalogs.values() for hash, page in held.pages.items()}
-            pages |= {page.hash: page for page in map(_page, row.published)}
-            catalog = Catalog([pages[hash] for hash in row.pages if hash in pages])
+            catalog = self._catalogs.get(row.base, Catalog([])).changed(list(map(_page, row.new)), row.runs)
             if catalog.hash != row.catalog:
                 raise Violation("record", "the catalog is not the one that the row names")
         self._catalogs[catalog.hash] = catalog
@@ -50,8 +53,8 @@ class Voting:
             del self._catalogs[next(iter(self._catalogs))]
         return catalog
 
-    def _buyer(self, catalog: Catalog, name: str) -> Peer:
-        peer = self._codec.peer(catalog.credentials[name])
+    def _buyer(self, task: Listed) -> Peer:
+        peer, name = self._codec.peer(task.credential), task.buyer
         if (peer.role, peer.name) != ("buyer", name):
             raise Violation("record", f"the credential shown for {name} is not that buyer's")
         return peer

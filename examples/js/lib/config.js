@@ -4,6 +4,7 @@ import { dirname, resolve } from "node:path";
 import { parse } from "smol-toml";
 
 const [DEFAULT_PACKET_BYTES, LEAST_PACKET_BYTES] = [512_000, 64_000];
+const SHARED_KEYS = ["format", "role", "store", "broker", "identity"];
 const UNITS = { "": 1, k: 1e3, ki: 2 ** 10, m: 1e6, mi: 2 ** 20 };
 
 /** `max_message_bytes` is a number, or text such as "128KiB". */
@@ -28,9 +29,20 @@ function brokerSettings(table, folder) {
   };
 }
 
-export function loadConfig(path, role, defaults) {
-  const config = { ...defaults, ...parse(readFileSync(path, "utf8")) };
+/** A key that is misspelt, or that has landed in the last table, would otherwise be ignored in silence. */
+function refuseStrays(path, written, defaults) {
+  const strays = [
+    ...Object.keys(written).filter((key) => !(key in defaults) && !SHARED_KEYS.includes(key)),
+    ...["broker", "identity"].flatMap((table) => Object.keys(written[table] ?? {}).filter((key) => key in defaults)),
+  ];
+  if (strays.length) throw new Error(`${path}: ${strays[0]} is an unknown key, or belongs above the first [table]`);
+}
+
+export function loadConfig(path, role, defaults, { onlyThese = false } = {}) {
+  const written = parse(readFileSync(path, "utf8"));
+  const config = { ...defaults, ...written };
   if (config.format !== 1 || config.role !== role) throw new Error(`${path} is not a ${role}'s config of format 1`);
+  if (onlyThese) refuseStrays(path, written, defaults);
   const keys = {};
   for (const key of ["site_key", "credential", "sign_seed", "box_secret"]) {
     if (!config.identity?.[key]) throw new Error(`${path} has no identity.${key}; make it with hushmatch enroll`);

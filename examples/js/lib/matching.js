@@ -25,30 +25,43 @@ export function commitment({ seller, salt, tasks, where, min_price, capacity, ra
   return hash("preferences", pack([seller, salt, pairs, places, min_price, capacity, ...ranking]));
 }
 
-/** The catalogs that a seller was shown last. A platform sends only the pages that are new. */
+/** The catalogs that a seller was shown last. A platform sends only the tasks that are new. */
 export class Catalogs {
-  #held = new Map(); // by hash: its pages, by theirs
+  #held = new Map(); // by hash
 
   tasks(row) {
-    const pages = this.#held.get(hex(row.catalog)) ?? this.#assemble(row);
+    const tasks = this.#held.get(hex(row.catalog)) ?? this.#assemble(row);
     this.#held.delete(hex(row.catalog));
-    this.#held.set(hex(row.catalog), pages);
+    this.#held.set(hex(row.catalog), tasks);
     if (this.#held.size > KEPT_CATALOGS) this.#held.delete(this.#held.keys().next().value);
-    return [...pages.values()].flat();
+    return tasks;
   }
 
-  #assemble({ catalog, pages: hashes, published }) {
-    const known = new Map([...this.#held.values()].flatMap((pages) => [...pages]));
-    for (const encoded of published) {
-      const { buyer, credential, tasks } = read("Published", Buffer.from(encoded));
-      known.set(hex(hash("page", encoded)), tasks.map((task) => ({ ...task, buyer, credential })));
+  #assemble({ catalog, base, new: added, runs }) {
+    const known = [...(this.#held.get(hex(base)) ?? []), ...added.flatMap(listed)];
+    need(runs.reduce((all, [, count]) => all + count, 0) <= known.length, "the catalog has more tasks than were sent");
+    const tasks = runs.flatMap(([start, count]) => known.slice(start, start + count));
+    const pages = [];
+    for (const { buyer, credential, key } of tasks) {
+      const last = pages.at(-1);
+      if (last?.[0] === buyer && same(last[1], credential)) last[2].push(key);
+      else pages.push([buyer, credential, [key]]);
     }
-    const pages = new Map(hashes.map(hex).map((page) => [page, known.get(page)]));
-    const counts = [...pages.values()].map((tasks) => tasks?.length);
-    need(same(hash("catalog", pack([hashes, counts])), catalog), "the catalog is not the one that my row names");
-    return pages;
+    const parts = [pages.map((page) => hash("page", pack(page))), pages.map(([, , keys]) => keys.length)];
+    need(same(hash("catalog", pack(parts)), catalog), "the catalog is not the one that my row names");
+    return tasks;
   }
 }
+
+function listed(encoded) {
+  const { buyer, credential, tasks } = read("Published", Buffer.from(encoded));
+  return tasks.map((task) => {
+    const fields = [buyer, task.id, task.name, task.params, task.price, task.sellers, task.deliver_ms];
+    return { ...task, buyer, credential, key: hash("listing", pack(fields)).subarray(0, 16) };
+  });
+}
+
+const folded = (name) => name.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
 
 function suitsWhere(where, task) {
   let params;
@@ -58,14 +71,13 @@ function suitsWhere(where, task) {
     need(false, "a task's params are not JSON");
   }
   const spells = (value) => (text) => text === value || (NUMBER_OR_BOOLEAN.test(text) && JSON.parse(text) === value);
-  const named = Object.entries(where).filter(([name]) => Object.hasOwn(Object(params), name));
-  return named.every(([name, texts]) => texts.some(spells(params[name])));
+  const allows = ([name, value]) => ([own, texts]) => folded(own) !== folded(name) || texts.some(spells(value));
+  return Object.entries(Object(params)).every((param) => Object.entries(where).every(allows(param)));
 }
 
 /** Numbers to compare in turn, lower for better, or null if the task is not acceptable. */
 function rankOf(task, { tasks, where, min_price, ranked }, round) {
-  const { buyer, id, name, params, price, sellers, deliver_ms } = task;
-  const key = hash("listing", pack([buyer, id, name, params, price, sellers, deliver_ms])).subarray(0, 16);
+  const { buyer, id, price, key } = task;
   const group = ranked ? ranked.findIndex((keys) => keys.some((other) => same(other, key))) : 0;
   const place = placeOf(tasks, task);
   if (group < 0 || place < 0 || price < min_price || !suitsWhere(where, task)) return null;

@@ -74,7 +74,7 @@ export const MESSAGES = new Map(Object.entries({
   Listings: sealed([PLATFORM], { new: map(list(listing)), gone: list(bin(16, 16)) }),
   SellerProposal: sealed([PLATFORM], {
     header, last_commit: bytes, seller: name, commitment: bin32, suitors: bytes, matches: list(uint),
-    proof: list(bin32), catalog: bin32, pages: list(bin32), published: list(bytes),
+    proof: list(bin32), catalog: bin32, base: token, new: list(bytes), runs: list(tuple(uint, uint)),
   }),
   Receipt: sealed([BUYER], { stored: list(uint), refused: list(uint) }),
   Echo: sealed([MANAGER, SUPPLIER, PLATFORM, BUYER], { wanted: bool, trip_us: uint }),

@@ -120,7 +120,7 @@ for (const matching of vectors.matchings) {
   test(`matching: ${matching.why}`, () => {
     matching.for_sellers.forEach((row, s) => {
       const catalogs = new Catalogs();
-      for (const shown of [row, { ...row, pages: [], published: [] }]) {
+      for (const shown of [row, { ...row, new: [], runs: [] }]) {
         const check = () => checkRow(shown, matching.preferences[s], catalogs);
         if (matching.refused_by.includes(row.seller)) assert.throws(check, Invalid);
         else assert.deepEqual(check().map((task) => task.id), row.matches.map((t) => ["air", "noise"][t] ?? "light"));

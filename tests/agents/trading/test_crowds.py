@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 import pytest
-from rig import chain, counters, now, on_receiving, take, virtual
+from rig import chain, counters, cut_off, now, on_receiving, take, virtual
 
 from hushmatch.agents import Task
 from hushmatch.protocol.messages import Commit, View
@@ -110,7 +110,12 @@ async def test_a_buyer_is_told_that_no_seller_accepts_a_task_until_one_does(site
     for _ in range(5):
         await anext(deliveries)
     assert buyer.unsold() == [cheap] and caplog.text.count("no seller accepts 'noise' at the price 1") == 1
+    await deliveries.aclose()
+    buying = asyncio.create_task(anext(buyer.buy(dearer := Task("noise", price=2, max_spend=99))))
+    await asyncio.sleep(2.1)
+    assert buyer.unsold() == [dearer]
     sellers[1].prefer(min_price=0)
+    await buying
     await asyncio.sleep(2)
     assert buyer.unsold() == []
 
@@ -201,3 +206,46 @@ async def test_sellers_on_slow_links_are_matched_at_the_set_pace_and_cost_no_att
     asleep.add("slow-1")
     assert await trade_on(buyer, Task("noise", sellers=2), 20) >= 17
     assert counters(platform)["abandoned_attempts"] == 0
+
+
+@pytest.mark.parametrize("who", ["city", "phone"])
+@virtual
+async def test_a_commit_that_was_missed_before_the_platform_restarted_is_sent_again(site, who):
+    await site.platform(round_interval_s=1)
+    seller, buyer, lost = await site.seller({"noise": reading}, "phone"), await site.buyer("city"), asyncio.Event()
+    on_receiving(site.agents[who], Commit, lambda handle, *commit: handle(*commit) if lost.is_set() else lost.set())
+    buying = asyncio.create_task(trade_on(buyer, Task("noise", every_s=600), 100))
+    await lost.wait()
+    await site.crash("platform")
+    await site.platform(round_interval_s=1)
+    assert await buying == 1 == counters(seller)["rounds"] and not counters(buyer)["missing_deliveries"]
+
+
+async def buy_items(buyer, count):
+    began = now()
+    for item in range(count):
+        await take(buyer.buy(Task("noise", {"item": item}, every_s=600)), 1)
+    return now() - began
+
+
+@virtual
+async def test_a_new_task_costs_a_matched_seller_the_same_among_many_others(site):
+    seller, costs = await site.seller({"noise": reading}), []
+    for others in (2, 400):
+        buyer = await site.buyer()
+        waiting = asyncio.create_task(anext(buyer.buy(*(Task("air", {"n": n}) for n in range(others)))))
+        await take(buyer.buy("noise"), 1)
+        before = traffic(seller)
+        await buy_items(buyer, 50)
+        costs.append(traffic(seller) - before)
+        waiting.cancel()
+    assert costs[1] < 1.1 * costs[0]
+
+
+@virtual
+async def test_a_silent_seller_that_ranks_is_waited_for_once(site):
+    await site.seller({"noise": reading})
+    await site.seller({"noise": reading}, "silent", rank=f"{__name__}:refuse")
+    await asyncio.sleep(1)
+    cut_off(site, ["silent"])
+    assert await buy_items(await site.buyer(), 50) < 2

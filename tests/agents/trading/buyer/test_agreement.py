@@ -232,3 +232,15 @@ async def test_mistakes_are_named_at_once(site):
     for keys, message in (({}, "either a scorer"), ({"agreement": {}}, "set sellers to 3")):
         with pytest.raises(ConfigError, match=message):
             Standalone(site.config("buyer", "city", {"tasks": [{"name": "noise"} | keys]}))
+
+
+@virtual
+async def test_labels_that_are_too_deep_to_compare_score_nothing(site):
+    deep = []
+    for _ in range(300):
+        deep = [deep]
+    for _ in range(2):
+        await site.seller({"mood": lambda task: deep})
+    await asyncio.sleep(1)
+    deliveries = await take((await site.buyer()).buy(Task("mood", sellers=2), score=Agreement()), 4)
+    assert [delivery.consensus for delivery in deliveries] == [None] * 4

@@ -37,7 +37,14 @@ def test_sellers_that_no_task_has_tried_are_listed_once():
 
 @pytest.mark.parametrize(
     "wrong",
-    [([0, 0], [[-2]], [[]]), ([0], [[1, 1]], [[]]), ([0], [[1]], [[1]]), ([2], [[-1]], [[]]), ([0], [[-1]], [])],
+    [
+        ([0, 0], [[-2]], [[]]),
+        ([0], [[1, 1]], [[]]),
+        ([0], [[1]], [[1]]),
+        ([2], [[-1]], [[]]),
+        ([0], [[-1, -1]], [[]]),
+        ([0], [[-1]], []),
+    ],
 )
 def test_rankings_that_do_not_fit_are_refused(wrong):
     with pytest.raises(Violation):

@@ -62,7 +62,7 @@ async def test_every_match_is_usable_from_the_first_round(site, by, interval_s):
 @virtual
 async def test_where_compares_values_and_lets_a_task_without_the_parameter_pass(site, listed, accepted):
     await site.platform(round_interval_s=1)
-    await site.seller({"noise": reading}, capacity=20, where={"at": listed})
+    await site.seller({"noise": reading}, capacity=20, where={"At": listed})
     offered = [{"at": value} for value in ("north", "south", 3, "3", True, 1, 0.5, None, ["north"])]
     assert sorted(map(repr, await bought(site, {}, *offered))) == sorted(
         map(repr, [{}, *({"at": v} for v in accepted)])
@@ -145,4 +145,5 @@ def test_enroll_writes_where(tmp_path):
     cli("init", site := tmp_path / "site")
     cli("enroll", site, "seller", "phone", "--where", "district=north, Zürich", "--where", 'a"b=3')
     assert load_config(site / "agents/phone.toml").where == {"district": ["Zürich", "north"], 'a"b': ["3"]}
-    assert "PARAM=VALUE" in cli("enroll", site, "seller", "other", "--where", "north", ok=False).err
+    for slip in ("north", "district!=north", "district=[north,east]"):
+        assert "PARAM=VALUE" in cli("enroll", site, "seller", "other", "--where", slip, ok=False).err
