@@ -134,7 +134,7 @@ def idle() -> None:
 
 
 def in_a_market() -> None:
-    """What one seller's link carries at a round a second, while the others deliver a byte each."""
+    """What one seller's link carries at a round a second, for a byte each. Its row is the first, so its proof is the longest."""
 
     async def measure(site: Site, tasks: int, buyers: int) -> None:
         lines = {"bystander": Line(), "matched": Line()}
@@ -142,7 +142,7 @@ def in_a_market() -> None:
             enter = stack.enter_async_context
             bystander, matched = [(await enter(_behind(site, "seller", line)))[0] for line in lines.values()]
             await enter(Seller(bystander, {"air": lambda task: b"1"}))
-            for path in (matched, *site.enroll("seller", [f"phone-{n}" for n in range(tasks - 1)])):
+            for path in (matched, *site.enroll("seller", [f"van-{n}" for n in range(tasks - 1)])):
                 await enter(Seller(path, {"reading": lambda task: b"1"}))
             agents = [await enter(Buyer(path)) for path in site.enroll("buyer", [f"buyer-{n}" for n in range(buyers)])]
             buying = asyncio.gather(*(trade(buyer, tasks // buyers, SETTLE_S + MARKET_S + 5) for buyer in agents))

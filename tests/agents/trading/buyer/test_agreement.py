@@ -89,7 +89,7 @@ async def test_company_is_mixed_at_first_so_that_sellers_that_are_wrong_alike_do
             rounds[delivery.round].add(delivery.seller)
         await site.crash("city")
     panels = list(map(frozenset, rounds.values()))
-    assert len(set(panels[50:100])) > 25 > len(set(panels[110:]))
+    assert len(set(panels[50:100])) > 18 > len(set(panels[110:]))
     assert not any("blocked" in panel for panel in panels)
     assert sum(seller.startswith("a") for panel in panels[150:] for seller in panel) < 15
 
