@@ -134,7 +134,7 @@ def idle() -> None:
 
 
 def in_a_market() -> None:
-    """What one seller's link carries at a round a second, for a byte each. Its row is the first, so its proof is the longest."""
+    """What a seller's link carries at a round a second. The matched one has the first row, and so the longest proof."""
 
     async def measure(site: Site, tasks: int, buyers: int) -> None:
         lines = {"bystander": Line(), "matched": Line()}

@@ -9,7 +9,7 @@ from hushmatch.agents.offloading.device.offloads import Offload
 from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
-from hushmatch.agents.trading.buyer import handover
+from hushmatch.agents.trading.buyer import inbox
 from hushmatch.agents.trading.seller.voting import Voting
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
@@ -113,13 +113,13 @@ def collect_on_the_proposal(patch):
 
 
 def forget_what_was_handed_over(patch):
-    delete, kept = Store.delete, (handover.NOT_HANDED_OVER, handover.DATA)
+    delete, kept = Store.delete, (inbox.NOT_HANDED_OVER, inbox.DATA)
     patch.setattr(Store, "delete", lambda self, shelf, *rest: shelf in kept or delete(self, shelf, *rest))
 
 
 def drop_stored_deliveries_on_restart(patch):
     items = Store.items
-    patch.setattr(Store, "items", lambda self, shelf: [] if shelf is handover.NOT_HANDED_OVER else items(self, shelf))
+    patch.setattr(Store, "items", lambda self, shelf: [] if shelf is inbox.NOT_HANDED_OVER else items(self, shelf))
 
 
 def forget_stored_tasks_on_restart(patch):
