@@ -159,7 +159,7 @@ def store_answers_lazily(patch):
 
 
 def forget_recent_releases(patch):
-    patch.setattr(Ledger, "releases", lambda self: iter(()))
+    patch.setattr(Ledger, "releases", lambda self, **order: iter(()))
 
 
 def fail_over_at_once(patch):
