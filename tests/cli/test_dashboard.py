@@ -60,7 +60,7 @@ def test_the_demos_page_is_live_and_loads_nothing_from_outside(processes, browse
 def test_a_sites_page_shows_who_dropped_out_and_keeps_users_text_as_text(processes, browser):
     site, markup = processes.site(scheme="mqtts", interval=0), "<img src=x onerror=alert(1)>"
     [buyer] = site.enroll("buyer", ["city"])
-    buyer.write_text(buyer.read_text() + f'[[tasks]]\nname = "{markup}"\nscorer = ["cat"]\n')
+    buyer.write_text(buyer.read_text() + f'[[tasks]]\nname = "{markup}"\nsellers = 2\nscorer = ["cat"]\n')
     sellers = site.enroll("seller", ["steady", "flaky"], {"collectors": {markup: ["echo", "1"]}})
     processes.hushmatch("run", site.path("platform"), buyer, sellers[0])
     flaky = processes.hushmatch("run", sellers[1])

@@ -157,7 +157,7 @@ def test_a_site_with_no_python_of_its_own_logs_counts_and_stops_cleanly(processe
     buyer.write_text(buyer.read_text() + '[[tasks]]\nname = "noise"\nscorer = ["cat"]\nprice = 1\nmax_spend = 3\n')
     run = processes.hushmatch("run", *(site.folder / "agents").glob("*.toml"), "--log-json", "--metrics", port)
     wait_until(lambda: "reached the max_spend" in run.log.read_text() and (device.parent / "out").exists())
-    assert [path.read_text() for path in device.parent.glob("city-deliveries/noise-*/*-phone")] == ["0.8\n"] * 3
+    assert [path.read_text() for path in device.parent.glob("city-deliveries/noise-*/*-phone*")] == ["0.8\n"] * 3
     wait_until(lambda: (device.parent / "out").read_text() == "HI\n")
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
         assert 'hushmatch_offloads_total{agent="pi",role="device",zone="main"} 1.0' in response.read().decode()
