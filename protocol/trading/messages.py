@@ -1,6 +1,6 @@
 """The messages and records of the data market."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -43,6 +43,10 @@ class Demand(StandingInput):
     def commitment(self) -> bytes:
         ids = [task.id for task in self.tasks]
         return digest_of("rankings", ids, self.sellers, self.order, self.rankings, self.barred)
+
+    def wants(self, free: Mapping[str, int]) -> list[int]:
+        """How many sellers each task wants in a round, if this much is `free`."""
+        return [min(task.sellers, free.get(task.id, 0)) for task in self.tasks]
 
     def taken(self, counts: Iterable[int]) -> dict[str, int]:
         """What a round takes from `free`, by task id, if it gives each task this many sellers."""

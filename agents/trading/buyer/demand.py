@@ -1,11 +1,11 @@
 """What a buyer tells the platform: its tasks, its rankings, and how many matches it allows."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from hushmatch.agents.runtime.clock import Clock
+from hushmatch.agents.trading.buyer.exclusions import leave_out
 from hushmatch.agents.trading.buyer.matches import Matches, Shunned
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
@@ -77,7 +77,8 @@ class Demanding:
         tasks = [task.listing for task in bought]
         if (indices := self._ranking.rank(ids := [t.id for t in tasks], self._sellers, not forced)) is None:
             return False
-        order, steps, barred = orders(self._without_the_shunned(indices, ids), self._among_equals)
+        self._shun(indices, ids)
+        order, steps, barred = orders(indices, self._among_equals)
         old, paced = self._standing.current, [task.listing.id for task in bought if task.every_s]
         demand = Demand.model_construct(
             version=old.version if old else 0,
@@ -120,25 +121,15 @@ class Demanding:
         """Each buyer has its own order among equals, so that newcomers are tried whatever their names."""
         me, lots = self._codec.me.name, self._lots
         self._sellers, self._sellers_hash, self._purchases.changed = sellers, rankings.sellers_hash(sellers), True
-        self._numbers = {name: number for number, name in enumerate(sellers)}
         self._lots = {name: lots.get(name) or digest_of("lot", me, name) for name in sellers}
-        self._among_equals = np.array(
-            [self._numbers[name] for name in sorted(sellers, key=self._lots.__getitem__)], np.intp
-        )
+        self._among_equals = np.array(sorted(range(len(sellers)), key=lambda n: self._lots[sellers[n]]), np.intp)
 
-    def _without_the_shunned(self, indices: Array, ids: list[str]) -> Array:
-        clock_s, purchases, numbers = self._clock.now_s(), self._purchases.by_id, self._numbers
+    def _shun(self, indices: Array, ids: list[str]) -> None:
+        clock_s, purchases = self._clock.now_s(), self._purchases.by_id
         self._passed_over = {id: sellers for id in ids if (sellers := purchases[id].passed_over(clock_s))}
         suspended, behind = self._shunned
         pairs = [*behind, *((id, seller) for id, sellers in self._passed_over.items() for seller in sellers)]
-        if not (suspended or pairs):
-            return indices
-        indices, rows = indices.copy(), {id: row for row, id in enumerate(ids)}
-        indices[:, [numbers[seller] for seller in suspended if seller in numbers]] = -math.inf
-        for id, seller in pairs:
-            if id in rows and seller in numbers:
-                indices[rows[id], numbers[seller]] = -math.inf
-        return indices
+        leave_out(indices, ids, self._sellers, suspended, pairs)
 
     def _relist(self, old: list[Listing], tasks: list[Listing]) -> bytes:
         """Returns the hash of the new page. What the platform said of a listing that is gone no longer holds."""

@@ -1,12 +1,14 @@
 """The sellers that a buyer will not buy from: those that it blocks, and those shown to be below a `min_quality`."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from hushmatch.agents.runtime.clock import Clock
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer.ratings import Pair
+from hushmatch.mechanisms.channel_design import Array
 from hushmatch.protocol.records import Shelf, Urgency
 
 FIRST_WAIT_S, FIRST_WAIT_PERIODS = 600.0, 50  # The first retry comes after the longer of these.
@@ -23,6 +25,26 @@ class Stop(NamedTuple):
 
 BLOCKED = Shelf("blocked", str, bool)
 STOPS = Shelf("stops", Pair, Stop)
+
+
+def leave_out(
+    indices: Array,
+    tasks: Sequence[str],
+    sellers: Sequence[str],
+    from_all: Collection[str],
+    pairs: Collection[tuple[str, str]],
+) -> None:
+    """Set to −inf the indices of some sellers for every task, and of some pairs of a task and a seller."""
+    if not (from_all or pairs):
+        return
+    columns, of_task = {seller: column for column, seller in enumerate(sellers)}, defaultdict(list)
+    indices[:, [columns[seller] for seller in from_all if seller in columns]] = -math.inf
+    for task, seller in pairs:
+        if seller in columns:
+            of_task[task].append(columns[seller])
+    for row, task in enumerate(tasks):
+        if task in of_task:
+            indices[row, of_task[task]] = -math.inf
 
 
 class Blocks:

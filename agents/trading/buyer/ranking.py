@@ -1,7 +1,6 @@
 """A buyer's privacy boundary. Raw scores come in, and only rankings made from charged, noised blocks go out."""
 
 import math
-from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.policy_guard import policy_guard
 from hushmatch.agents.runtime.store import Store
-from hushmatch.agents.trading.buyer.exclusions import Blocks
+from hushmatch.agents.trading.buyer.exclusions import Blocks, leave_out
 from hushmatch.agents.trading.buyer.mixing import Mixing
 from hushmatch.agents.trading.buyer.ratings import Pair, Ratings
 from hushmatch.agents.trading.buyer.standards import Standards, retry_size
@@ -118,7 +117,7 @@ class Ranking:
         self._store.save(ROUNDS_TRADED, self._policy.round, Urgency.LAZY)
 
     def rank(self, tasks: Sequence[str], sellers: Sequence[str], only_if_changed: bool) -> Array | None:
-        """By task and seller, higher for better and −inf for never."""
+        """A new array, by task and seller: higher for better and −inf for never."""
         if not only_if_changed:
             self._number([self._ratings.learns_as(task) for task in tasks], sellers)
         changed = self._ranker.refresh() or self._blocks.changed or self._mixing.changed or self._stops.have_changed()
@@ -133,22 +132,10 @@ class Ranking:
         tasks = [self._ratings.learns_as(task) for task in tasks]
         rows = np.array([self._tasks[task] for task in tasks], np.intp)
         indices = self._ranker.indices(rows, np.array([self._sellers[seller] for seller in sellers], np.intp))
-        self._leave_out(indices, tasks, sellers)
+        self._blocks.changed = False
+        leave_out(indices, tasks, sellers, self._blocks.sellers, self._stops.left_out())
         self._mixing.shuffle(indices, tasks)
         return indices
-
-    def _leave_out(self, indices: Array, tasks: Sequence[str], sellers: Sequence[str]) -> None:
-        self._blocks.changed = False
-        if not ((stopped := self._stops.left_out()) or self._blocks.sellers):
-            return
-        columns, of_task = {seller: column for column, seller in enumerate(sellers)}, defaultdict(list)
-        indices[:, [columns[seller] for seller in self._blocks.sellers if seller in columns]] = -math.inf
-        for task, seller in stopped:
-            if seller in columns:
-                of_task[task].append(columns[seller])
-        for row, task in enumerate(tasks):
-            if task in of_task:
-                indices[row, of_task[task]] = -math.inf
 
     def _retry_size(self, pair: Pair) -> int:
         return retry_size(self._ranker.epsilon(self._tasks.get(pair.task, -1)))

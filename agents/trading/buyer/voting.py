@@ -49,7 +49,7 @@ class Voting:
         body, first = matching.body, matching.firsts[place]
         demand, _, _, rankings = self._demanding.told(body.pages[place], body.rankings[place], now)
         wants, allowances = body.wants[place], self._standing.recent_allowances()
-        if not any([min(t.sellers, free.get(t.id, 0)) for t in demand.tasks] == wants for free in allowances):
+        if not any(demand.wants(free) == wants for free in allowances):
             raise Violation("input", "the record does not hold what this buyer's tasks want")
         matched = [matching.check_task(first + n, ranking, wants[n]) for n, ranking in enumerate(rankings)]
         duties = []

@@ -37,8 +37,8 @@ class Customer:
     told_at: float = -math.inf
 
     def wants(self) -> list[int]:
-        free = self.seat.allowance.free if self.sellers else {}
-        return [min(task.sellers, free.get(task.id, 0)) for task in self.seat.standing.tasks]
+        demand: Demand = self.seat.standing
+        return demand.wants(self.seat.allowance.free if self.sellers else {})
 
 
 class Buyers:
