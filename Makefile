@@ -5,12 +5,11 @@ PACKAGES := protocol mechanisms broker agents lab conformance cli
 SOURCES := $(shell find $(PACKAGES) configs -type f -not -name '*.pyc' | sort)
 # An editable install links each file, so it is redone when the list of files changes.
 LISTING := $(firstword $(shell echo $(SOURCES) | cksum))
-PINS := -c constraints.txt
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check $(PINS) --config-settings editable_mode=strict -e
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --config-settings editable_mode=strict -e
 CONDA := micromamba create --quiet --yes --override-channels -c conda-forge -p
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test quick newest lint faults bench arm spec
+.PHONY: demo test quick lint faults bench arm spec
 
 demo: $(VENV)/.core-$(LISTING)
 	$(BIN)/hushmatch demo
@@ -20,12 +19,6 @@ test: $(VENV)/.test-$(LISTING) programs
 
 quick: $(VENV)/.test-$(LISTING)
 	$(PYTEST) -m "not slow" $(ARGS)
-
-# The quick tests on the newest Python, with the newest libraries: the pinned ones may have no wheel for it.
-newest: | $(BIN)/pip
-	rm -rf $(VENV)/newest
-	$(CONDA) $(CURDIR)/$(VENV)/newest/python python
-	$(MAKE) quick PYTHON=$(VENV)/newest/python/bin/python VENV=$(VENV)/newest/venv PINS=--prefer-binary
 
 lint: $(VENV)/.test-$(LISTING)
 	$(BIN)/ruff check .
@@ -38,6 +31,7 @@ faults: $(VENV)/.core-$(LISTING)
 
 bench: $(VENV)/.bench-$(LISTING) programs
 	@bash .ci/install nats-server redis-server
+	$(if $(filter bandit,$(CASES)),$(INSTALL) '.[bandit]')
 	PATH="$$PATH:/usr/sbin" $(BIN)/python benchmarks/run.py $(CASES)
 
 arm: $(VENV)/.test-$(LISTING) programs
@@ -61,7 +55,7 @@ programs:
 	@bash .ci/install mosquitto
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hushmatch needs Python 3.11 or later")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "hushmatch needs Python 3.15 or later")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || bash .ci/install python3-venv
 	$(PYTHON) -m venv $(VENV)
 

@@ -32,7 +32,6 @@ CASES = {
     "large": offloading.large_task,
     "trading": trading.rounds,
     "matching": algorithms.against_matching,
-    "bandit": algorithms.against_vowpal_wabbit,
     "footprint": footprint.device,
 }
 LONG_CASES = {
@@ -47,6 +46,7 @@ LONG_CASES = {
     "learning": learning.shares,
     "tracks": learning.tracks,
     "agreement": agreement.judging,
+    "bandit": algorithms.against_vowpal_wabbit,
     "cost": learning.cost_of_privacy,
 }
 

@@ -9,7 +9,7 @@ import struct
 import sys
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -17,9 +17,8 @@ from hushmatch.broker.liveness import TICK_S, Liveness
 from hushmatch.broker.packets import PINGREQ, Login, Packets
 from hushmatch.broker.settings import Address
 from hushmatch.broker.tls import Tls
-
-if TYPE_CHECKING:
-    from hushmatch.broker.websocket import WebSocket
+lazy from hushmatch.broker import websocket
+lazy from hushmatch.broker.websocket import WebSocket
 
 MAX_UNSENT_MESSAGES, MAX_UNSENT_BYTES = 8192, 64 * 2**20
 READ_BYTES = 2**16
@@ -52,8 +51,6 @@ class Connection(asyncio.Protocol):
         self._tls = Tls(tls, address.host) if tls else None
         self._websocket: WebSocket | None = None
         if address.websocket:
-            from hushmatch.broker import websocket
-
             self._websocket = websocket.WebSocket(address)
         self._wrapped = bool(tls or address.websocket)
         self._unsent: deque[bytes] = deque()

@@ -30,7 +30,7 @@ class MemoryBroker:
         self.subscribers: dict[MemoryLink, Sequence[str]] = {}
         self._routes: dict[str, list[MemoryLink]] = {}
 
-    def link(self, name: str = "") -> "MemoryLink":
+    def link(self, name: str = "") -> MemoryLink:
         return MemoryLink(self, name)
 
     def stop(self) -> None:
@@ -41,13 +41,13 @@ class MemoryBroker:
     def start(self) -> None:
         self.running = True
 
-    def subscribe(self, link: "MemoryLink", subscriptions: Sequence[str]) -> None:
+    def subscribe(self, link: MemoryLink, subscriptions: Sequence[str]) -> None:
         self.subscribers.pop(link, None)
         if subscriptions:
             self.subscribers[link] = subscriptions
         self._routes.clear()
 
-    def route(self, sender: "MemoryLink", topic: str, payload: bytes) -> None:
+    def route(self, sender: MemoryLink, topic: str, payload: bytes) -> None:
         if len(payload) > self.max_payload_bytes:
             return
         for tap in self.taps:

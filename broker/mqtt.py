@@ -89,7 +89,7 @@ class MqttLink:
             self._connection = connection
             receiver.on_link_up()
             reason = await asyncio.shield(connection.ended)
-        except (asyncio.CancelledError, _Refused):
+        except asyncio.CancelledError, _Refused:
             patience_s, self._connection = LEAVE_S if self._connection else 0, None
             await connection.leave(patience_s)
             raise

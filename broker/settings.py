@@ -155,7 +155,7 @@ class BrokerSettings(Settings):
         except OSError as error:
             raise OSError(f"{self.ca_file or 'ca'}: no authority's certificate can be read as PEM: {error}") from None
         if self.ca_file or self.ca:
-            # From Python 3.13 on, certificates must carry extensions that `man mosquitto-tls` leaves out. Signatures,
+            # By default, certificates must carry extensions that `man mosquitto-tls` leaves out. Signatures,
             # dates, the right to sign and the host name are all checked without this flag.
             context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.alpn:

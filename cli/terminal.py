@@ -6,11 +6,18 @@ import math
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
+lazy import asyncio
+lazy import logging
+lazy import os
+lazy import signal
+lazy import time
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
-T = TypeVar("T")
+lazy from hushmatch.agents.runtime import event_loop
 
 SiteArgument = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="An agent's config.")]
@@ -88,8 +95,6 @@ def progress(title: str, total: float | None = None) -> Iterator[Callable[..., N
     if not sys.stderr.isatty():
         yield _Lines(title, total).update
         return
-    from rich.console import Console
-    from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total)
@@ -100,7 +105,6 @@ class _Lines:
     EVERY_S = 2.0
 
     def __init__(self, title: str, total: float | None) -> None:
-        import time
 
         self._clock = time.monotonic
         self._state: dict[str, Any] = {"description": title, "total": total, "completed": 0}
@@ -117,7 +121,6 @@ class _Lines:
 
 
 def start_logs(as_json: bool = False, level: str = "INFO") -> None:
-    import logging
 
     class JsonLines(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -130,16 +133,10 @@ def start_logs(as_json: bool = False, level: str = "INFO") -> None:
     logging.getLogger("hushmatch").setLevel(level)
 
 
-def until_signalled(
+def until_signalled[T](
     work: Coroutine[Any, Any, T], drain: Callable[[], Coroutine[Any, Any, object]] | None = None
 ) -> T | None:
     """Run until done, or shut down cleanly on Ctrl-C or SIGTERM. That first awaits `drain`, until a second signal."""
-    import asyncio
-    import os
-    import signal
-
-    from hushmatch.agents.runtime import event_loop
-
     signals = signal.SIGINT, signal.SIGTERM
 
     def leave_signals_to_the_parent() -> None:

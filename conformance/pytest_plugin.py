@@ -11,7 +11,7 @@ if find_spec("pytest_asyncio"):  # pytest loads this file in every project that 
     import pytest_asyncio
 
     @pytest_asyncio.fixture
-    async def hushmatch_site() -> AsyncIterator["MemorySite"]:
+    async def hushmatch_site() -> AsyncIterator[MemorySite]:
         """A site in memory, whose `supplier`, `device`, `seller`, `buyer` and `agent` methods start real agents.
 
         Its keys and noise are seeded, so that a test of what is learned does not pass or fail by chance.

@@ -6,7 +6,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.file import load_config
@@ -24,8 +24,6 @@ from hushmatch.protocol.offloading.messages import Parts
 from hushmatch.protocol.routes import ROUTES
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS, WILL, Topics
 from hushmatch.protocol.values import Role, pack
-
-M = TypeVar("M", bound=Message)
 
 START_S = 20.0
 ANSWER_S = 3.0
@@ -48,7 +46,7 @@ class Heard:
 class Puppet:
     """It echoes as any agent must, unless it is `stalled`: then all that it is sent seems to be still on its way."""
 
-    def __init__(self, stage: "Stage", codec: Codec, topics: Topics) -> None:
+    def __init__(self, stage: Stage, codec: Codec, topics: Topics) -> None:
         self.stage, self.codec, self.topics, self.name = stage, codec, topics, topics.name
         self.session = self.serial = self.echo = self._last_heard = 0
         self.stamp = self.first_stamp = 1 + secrets.randbits(48)
@@ -190,13 +188,13 @@ class Stage:
     def mark(self) -> int:
         return len(self.heard)
 
-    def since(
+    def since[M: Message](
         self, mark: int, kind: type[M], where: Callable[[M], object] = lambda message: True, to: str | None = None
     ) -> list[M]:
         found = (h.message for h in self.heard[mark:] if isinstance(h.message, kind) and to in (None, h.to))
         return [message for message in found if where(message)]
 
-    async def expect(
+    async def expect[M: Message](
         self,
         mark: int,
         kind: type[M],
@@ -219,7 +217,7 @@ class Stage:
         self.patience_s = ANSWER_S
         return found[0]
 
-    async def forbid(
+    async def forbid[M: Message](
         self, mark: int, kind: type[M], what: str, where: Callable[[M], object] = lambda message: True
     ) -> None:
         await asyncio.sleep(QUIET_S)

@@ -35,7 +35,7 @@ class Budget:
     last_cost_milli: int = 0
 
     @classmethod
-    def of(cls, cost_milli: int, daily_budget: float, lifetime_budget: float | None, fixed: bool) -> "Budget":
+    def of(cls, cost_milli: int, daily_budget: float, lifetime_budget: float | None, fixed: bool) -> Budget:
         """A new device's, from the keys of its config. `fixed` says whether that holds its context."""
         cap_milli = cap_to_milli(lifetime_cap(daily_budget, lifetime_budget, fixed))
         return cls(cost_milli, cap_to_milli(daily_budget), cap_milli, slowing=fixed or lifetime_budget is None)

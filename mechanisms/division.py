@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import linear_sum_assignment
 
 from hushmatch.mechanisms.channel_design import Array
 
@@ -24,7 +25,6 @@ class Division:
 
     def prepare(self) -> None:
         """Call this once there are two tasks. It takes half a second, which must not fall within a round."""
-        from scipy.optimize import linear_sum_assignment
 
         self._assign = linear_sum_assignment
 

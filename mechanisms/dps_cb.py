@@ -49,7 +49,8 @@ class DpsCb(TradePolicy):
     def index(self, bonus: Array | float) -> Array:
         """Eq. 9: the noised mean plus a bonus, or −1 for a pair never matched."""
         counts, sums = self.memory
-        return np.where(counts > 0, (sums + self.hybrid_noise()) / np.maximum(counts, 1) + bonus, -1.0)
+        indices: Array = np.where(counts > 0, (sums + self.hybrid_noise()) / np.maximum(counts, 1) + bonus, -1.0)
+        return indices
 
     def hybrid_noise(self) -> Array:
         """Laplace(2TS/ε), plus a Laplace(2TS·ln l/ε) for each 1 bit of l. Each node of the tree is drawn once."""
@@ -72,7 +73,8 @@ class DpsCb(TradePolicy):
         pairs = self.memory[0].size
         scale = math.ceil(2 * pairs * factor * QUANTUM * 1000)
         draws = self.setting.noise.laplaces(scale, to_milli(self.setting.epsilon), pairs)
-        return np.array(draws, np.float64).reshape(self.memory[0].shape) / QUANTUM
+        noise: Array = np.array(draws, np.float64).reshape(self.memory[0].shape) / QUANTUM
+        return noise
 
 
 class DpsFirst(DpsCb):

@@ -37,7 +37,7 @@ class Grid:
         for value, (name, low, high, scale, cells) in zip(values, self._scales, strict=True):
             try:
                 index = int((value - low) * scale) if low <= value <= high else None
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 index = None
             if index is None:
                 raise ContextError(

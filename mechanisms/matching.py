@@ -3,17 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
 from hushmatch.protocol.trading.catalog import Listed
 from hushmatch.protocol.trading.interest import Interest
 from hushmatch.protocol.trading.taste import turn
 
-P = TypeVar("P", bound=Hashable)
-R = TypeVar("R", bound=Hashable)
 
-
-def defer(
+def defer[P: Hashable, R: Hashable](
     choices: Mapping[P, Iterable[R]],
     rank_of: Mapping[R, Callable[[P], int | None]],
     quotas: Mapping[P, int],
@@ -76,7 +72,7 @@ def match_market(
     return [sorted(matched) for matched in defer(choices, rank_of, quotas, interest.capacities).values()]
 
 
-def stable_match(
+def stable_match[P: Hashable, R: Hashable](
     proposers: Mapping[P, Sequence[R]], receivers: Mapping[R, Sequence[P]], capacities: Mapping[R, int] | None = None
 ) -> dict[P, R | None]:
     """Match each proposer to a receiver or to None, stably and as well for the proposers as stability allows.
@@ -104,7 +100,7 @@ def stable_match(
     return {proposer: matched[0] if matched else None for proposer, matched in matches.items()}
 
 
-def _bad_list(owner: object, ranking: Sequence[P], known: Mapping[P, object], side: str) -> ValueError:
+def _bad_list[P: Hashable](owner: object, ranking: Sequence[P], known: Mapping[P, object], side: str) -> ValueError:
     seen = set()
     for name in ranking:
         if name not in known:

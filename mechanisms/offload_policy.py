@@ -42,7 +42,7 @@ class Evidence:
     noise_variance: float  # The Laplace noise adds this variance to each mean.
 
     @classmethod
-    def of(cls, server: str, block: Block, likelihood: Array | None) -> "Evidence":
+    def of(cls, server: str, block: Block, likelihood: Array | None) -> Evidence:
         total = QUANTUM * block.count
         variance = 2 * (2000 / block.epsilon / block.count) ** 2
         return cls(server, likelihood, block.count, block.price / total, block.reliability / total, variance)

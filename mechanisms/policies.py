@@ -1,11 +1,8 @@
 """Policies by name. This file imports none of them, so naming one costs nothing."""
 
 from pkgutil import resolve_name
-from typing import TypeVar
 
 from hushmatch.protocol.errors import HushmatchError
-
-T = TypeVar("T")
 
 OFFLOAD_POLICIES = {
     "default": "hushmatch.mechanisms.published_channel:PublishedChannel",
@@ -30,7 +27,7 @@ class PolicyError(HushmatchError, ValueError):
     """A policy cannot be found, or is of the wrong sort."""
 
 
-def find_policy(name: str, known: dict[str, str], interface: type[T]) -> type[T]:
+def find_policy[T](name: str, known: dict[str, str], interface: type[T]) -> type[T]:
     """The class for a built-in name or for `module:Class`."""
     target = known.get(name.lower(), name)
     if ":" not in target:

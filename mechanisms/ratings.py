@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
         drawn = (self.precision * self.mean + USUAL_PRECISION * USUAL) / (self.precision + USUAL_PRECISION)
         return min(1.0, max(LEAST_WEIGHT, drawn))
 
-    def after(self, count: int, total: float, epsilon: float, keep: float = 1.0) -> "Estimate":
+    def after(self, count: int, total: float, epsilon: float, keep: float = 1.0) -> Estimate:
         """With one more sum of `count` scores, which has noise of scale 1/ε. `keep` scales the weight of the past."""
         seen, variance = total / count, 0.25 / count + 2 / (epsilon * count) ** 2
         past = keep * self.precision * math.exp(-count / MEMORY_SCORES)

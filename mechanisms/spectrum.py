@@ -33,7 +33,8 @@ class Cosines:
 
     def by_band(self, values: Array) -> Array:
         """For each wave, the sum of `values` over its band. Waves are the last axis."""
-        return values @ self._same_band
+        sums: Array = values @ self._same_band
+        return sums
 
     def evened(self, variances: Array) -> Array:
         """The basis, scaled so that this prior doubts all cells alike. Plain cosines all peak at the grid's edges."""

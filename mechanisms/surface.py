@@ -94,7 +94,7 @@ class Surface:
         settled = [1 - self._covariance[wave][wave] / prior for wave, prior in enumerate(self._priors)]
         return [(squares[0], settled[0]), (sum(squares[1:]), sum(settled[1:]))]
 
-    def _unknown(self) -> "array[float]":
+    def _unknown(self) -> array[float]:
         return array("f", [math.nan]) * len(self._waves.centres)
 
     def _fitted(self, trend: Callable[[int], float]) -> Vector:
@@ -104,11 +104,13 @@ class Surface:
         return self._heights
 
     def _onto_waves(self, by_visit: Vector) -> list[float]:
-        return [sum(map(mul, by_visit, wave)) for wave in zip(*map(self._waves.at, self._visits), strict=True)]
+        return [
+            sum(map(mul, by_visit, wave, strict=True)) for wave in zip(*map(self._waves.at, self._visits), strict=True)
+        ]
 
     def _times(self, vector: Vector) -> list[float]:
         vector = list(vector)
-        return [sum(map(mul, row, vector)) for row in self._covariance]
+        return [sum(map(mul, row, vector, strict=True)) for row in self._covariance]
 
     def _step(self, waves: Vector, precision: float) -> None:
         """Sherman and Morrison's update, which also takes precision away."""

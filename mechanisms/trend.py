@@ -22,7 +22,7 @@ class Clues(NamedTuple):
     position: Vector | None
 
     @classmethod
-    def of(cls, score: float, map: bytes, position: Vector | None, centres: Sequence[Vector]) -> "Clues":
+    def of(cls, score: float, map: bytes, position: Vector | None, centres: Sequence[Vector]) -> Clues:
         """Leave out whatever does not fit the grid."""
         placed = position is not None and len(position) == len(centres[0]) and math.isfinite(math.hypot(*position))
         position = position if placed else None

@@ -14,7 +14,7 @@ Vector = Sequence[float]
 
 
 def dot(first: Iterable[float], second: Iterable[float]) -> float:
-    total: float = sum(map(mul, first, second))
+    total: float = sum(map(mul, first, second, strict=True))
     return total
 
 
@@ -37,8 +37,8 @@ class Waves:
     def at(self, cell: int) -> Vector:
         if cell not in self._at:
             angles = [math.pi * x for x in self.centres[cell]]
-            heights = (math.prod(map(math.cos, map(mul, order, angles))) for order in self._orders)
-            self._at[cell] = array("d", map(mul, self._sizes, heights))
+            heights = (math.prod(map(math.cos, map(mul, order, angles, strict=True))) for order in self._orders)
+            self._at[cell] = array("d", map(mul, self._sizes, heights, strict=True))
         return self._at[cell]
 
 

@@ -53,9 +53,10 @@ class Connection:
 
     def link_down(self, cause: str, waits_for_ever: bool) -> None:
         if self.problem is None:
-            self._out.warn("link", "lost its broker, and is reconnecting: %s", cause)
+            self._out.warn("link lost", "lost its broker, and is reconnecting: %s", cause)
         elif waits_for_ever:
-            self._out.warn("link", "cannot reach its broker yet, and keeps trying: %s", cause)
+            yet = "" if self.has_worked else " yet"
+            self._out.warn("link", "cannot reach its broker%s, and keeps trying: %s", yet, cause)
         self._connected, self.problem, self.has_failed = False, cause, True
 
     def tick(self, now: float) -> None:

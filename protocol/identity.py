@@ -54,7 +54,7 @@ class Credential(Model):
         return site.attach("credential", pack(self))
 
     @classmethod
-    def read(cls, signed: bytes, site_key: bytes) -> "Credential":
+    def read(cls, signed: bytes, site_key: bytes) -> Credential:
         return parse(cls, detach(site_key, "credential", signed))
 
 
@@ -69,7 +69,7 @@ class Revocations(Model):
         return site.attach("revocations", pack(self))
 
     @classmethod
-    def read(cls, signed: bytes, site_key: bytes) -> "Revocations":
+    def read(cls, signed: bytes, site_key: bytes) -> Revocations:
         return parse(cls, detach(site_key, "revocations", signed))
 
 

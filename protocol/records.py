@@ -7,10 +7,6 @@ so a later release may add fields at its end if they have defaults.
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Generic, TypeVar
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 DELETED = object()
 
@@ -24,7 +20,7 @@ class Urgency(IntEnum):
 
 
 @dataclass(frozen=True)
-class Shelf(Generic[K, V]):
+class Shelf[K: Hashable, V]:
     """Any number of values of one type, each under its own key."""
 
     name: str
@@ -33,7 +29,7 @@ class Shelf(Generic[K, V]):
 
 
 @dataclass(frozen=True)
-class Record(Generic[V]):
+class Record[V]:
     """A single value."""
 
     shelf: str
@@ -49,13 +45,13 @@ class Writes:
         self.values: dict[tuple[str, Hashable], object] = {}
         self.rows: list[tuple[str, Sequence[object]]] = []
 
-    def save(self, record: Record[V], value: V, urgency: Urgency = Urgency.SYNCED) -> None:
+    def save[V](self, record: Record[V], value: V, urgency: Urgency = Urgency.SYNCED) -> None:
         self._set(record.shelf, record.key, value, urgency)
 
-    def put(self, shelf: Shelf[K, V], key: K, value: V, urgency: Urgency = Urgency.SYNCED) -> None:
+    def put[K: Hashable, V](self, shelf: Shelf[K, V], key: K, value: V, urgency: Urgency = Urgency.SYNCED) -> None:
         self._set(shelf.name, key, value, urgency)
 
-    def delete(self, shelf: Shelf[K, V], key: K, urgency: Urgency = Urgency.SYNCED) -> None:
+    def delete[K: Hashable, V](self, shelf: Shelf[K, V], key: K, urgency: Urgency = Urgency.SYNCED) -> None:
         self._set(shelf.name, key, DELETED, urgency)
 
     def execute(self, sql: str, values: Sequence[object], urgency: Urgency = Urgency.SYNCED) -> None:

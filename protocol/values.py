@@ -1,15 +1,12 @@
 """The types that messages are made of, and the line between raw and released values."""
 
-from typing import Annotated, Any, Generic, Literal, NewType, TypeVar
+from typing import Annotated, Any, Literal, NewType
 
 import msgpack
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
-
-T = TypeVar("T")
-M = TypeVar("M", bound="Model")
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
 MAX_INTEGER = 2**53 - 1  # This is the largest that JavaScript holds exactly.
@@ -35,7 +32,7 @@ Released = NewType("Released", int)
 Noised = Annotated[Released, Field(ge=-MAX_INTEGER, le=MAX_INTEGER)]
 
 
-class Secret(Generic[T]):
+class Secret[T]:
     """A raw context, outcome or score. It fits in no message and prints as nothing."""
 
     __slots__ = ("_value",)
@@ -79,7 +76,7 @@ def unpack(data: bytes, max_items: int = limits.MAX_ARRAY_ITEMS, max_pairs: int 
         raise Violation("malformed", "not msgpack within the limits") from error
 
 
-def validate(model: type[M], fields: object) -> M:
+def validate[M: "Model"](model: type[M], fields: object) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -88,5 +85,5 @@ def validate(model: type[M], fields: object) -> M:
         raise Violation("malformed", f"{model.__name__}.{place[:80]!a}: {first['msg']}") from None
 
 
-def parse(model: type[M], data: bytes) -> M:
+def parse[M: "Model"](model: type[M], data: bytes) -> M:
     return validate(model, unpack(data))

@@ -15,7 +15,7 @@ from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Keys
 from hushmatch.protocol.topics import Topics
-from hushmatch.protocol.values import Role
+from hushmatch.protocol.values import Name, Role
 
 FORMAT = 1
 IMPORTABLE_PATTERN = r"^[\w.]+:[\w.]+$"
@@ -84,6 +84,7 @@ class AgentConfig(Settings):
 
 
 class CoordinatorConfig(AgentConfig):
+    standby: Name | None = None
     deadline_s: Seconds = 1
     revocations: ConfigPath | None = None
 

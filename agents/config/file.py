@@ -4,7 +4,8 @@ import os
 import tomllib
 import typing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+lazy import difflib
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,7 +15,6 @@ from hushmatch.agents.config.roles import ROLES, a_role, resolve
 from hushmatch.agents.errors import ConfigError
 from hushmatch.protocol.values import NAME_PATTERN
 
-M = TypeVar("M", bound=BaseModel)
 ConfigSource = str | os.PathLike[str] | AgentConfig
 
 MAX_BYTES = 4 * 2**20
@@ -82,7 +82,7 @@ def _wrong_role(path: object, stated: str, needed: str) -> ConfigError:
     return ConfigError(f"{path}: role: this config is for {a_role(stated)}, and {a_role(needed)}'s is needed")
 
 
-def check(model: type[M], fields: dict[str, Any], path: Path) -> M:
+def check[M: BaseModel](model: type[M], fields: dict[str, Any], path: Path) -> M:
     try:
         return model.model_validate(fields, context={"folder": path.resolve().parent})
     except ValidationError as error:
@@ -90,7 +90,6 @@ def check(model: type[M], fields: dict[str, Any], path: Path) -> M:
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
-    import difflib
 
     place = error["loc"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")

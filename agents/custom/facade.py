@@ -10,7 +10,7 @@ from hushmatch.agents import errors
 from hushmatch.agents.config.file import NAME_RULE, ConfigSource, load_config
 from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.custom.handlers import handlers_of, is_marked, timers_of
-from hushmatch.agents.custom.message import M, Message, decode, encode, message_class
+from hushmatch.agents.custom.message import Message, decode, encode, message_class
 from hushmatch.agents.custom.parts import CustomParts
 from hushmatch.agents.custom.state import StateFromOutside
 from hushmatch.agents.runtime import arguments
@@ -61,7 +61,7 @@ class Agent(Facade[CustomParts]):
         return runner_of(self).started().services.ledger.totals.epsilon
 
     @both_forms
-    async def ask(self, to: str, message: Message, reply: type[M], *, deadline_s: float = DEADLINE_S) -> M:
+    async def ask[M: Message](self, to: str, message: Message, reply: type[M], *, deadline_s: float = DEADLINE_S) -> M:
         """Have the agent named `to` handle a message once, and return its reply, or raise by the deadline."""
         message_class(reply, "the class of the reply")
         answer = await _exchange(runner_of(self).running(), to, message, deadline_s)

@@ -2,17 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from hushmatch.agents.custom.message import Message, message_class
 from hushmatch.agents.runtime import arguments
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 HANDLES, PERIOD = "_hushmatch_handles", "_hushmatch_period"
 
 
-def on(kind: type[Message]) -> Callable[[F], F]:
+def on[F: Callable[..., Any]](kind: type[Message]) -> Callable[[F], F]:
     """Have a method handle one class of message. It is given the message and its sender, and may return a reply."""
     message_class(kind, "the argument of @on")
 
@@ -23,7 +21,7 @@ def on(kind: type[Message]) -> Callable[[F], F]:
     return mark
 
 
-def every(seconds: float, *, at_start: bool = False) -> Callable[[F], F]:
+def every[F: Callable[..., Any]](seconds: float, *, at_start: bool = False) -> Callable[[F], F]:
     """Have a method called at this interval. The first call comes after one interval, or else `at_start`."""
     period_s = arguments.number(seconds, "the interval of @every, in seconds,", 0.001, 1e9)
 

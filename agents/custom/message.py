@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgpack
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -10,8 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from hushmatch.agents.errors import InvalidMessage
 from hushmatch.agents.runtime import arguments
-
-M = TypeVar("M", bound="Message")
 
 MAX_CONTAINERS = 4_000_000  # An empty list takes one byte to send, and many more to hold.
 
@@ -63,7 +61,7 @@ def encode(message: object, what: str) -> tuple[str, bytes]:
     return name, arguments.payload(data, name)
 
 
-def decode(model: type[M], data: bytes) -> M:
+def decode[M: "Message"](model: type[M], data: bytes) -> M:
     try:
         return model.model_validate(_unpack(data), strict=False)
     except ValidationError as error:

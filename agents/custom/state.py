@@ -20,7 +20,7 @@ STATE = Shelf("state", str, bytes)
 class WorkingCopy:
     """The keys that one handler has read or written. Reading counts, since it may change the value in place."""
 
-    of: "StoredValues"
+    of: StoredValues
     values: dict[str, Any] = field(default_factory=dict)
     as_read: dict[str, bytes] = field(default_factory=dict)
     kept: bool = False

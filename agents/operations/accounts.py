@@ -92,7 +92,7 @@ def moment(text: str) -> datetime:
     try:
         read = datetime.fromisoformat(text.strip())
         return (read if read.tzinfo else read.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(
             f"{text!r} is not a date such as 2027-01-31, or a time such as 2027-01-31T09:00+01:00"
         ) from None

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.errors import ConfigError, StorageError
@@ -31,8 +31,6 @@ from hushmatch.protocol.revocations import REVOCATIONS
 from hushmatch.protocol.topics import WILL
 from hushmatch.protocol.transfers.core import Transfers
 
-P = TypeVar("P", bound=Parts, covariant=True)
-
 ENVELOPE_STARTS = FIRST_BYTE, fragments.FIRST_BYTE
 LEAVE_S = 2.0
 HUB_PATIENCE_S = 2.0  # An agent that can work without the hub waits this long for it, unless it is refused sooner.
@@ -49,7 +47,7 @@ class Owner(NamedTuple):
 OWNER = Record("agent", "owner", Owner)
 
 
-class Driver(Generic[P]):
+class Driver[P: Parts]:
     """One run of an agent. Making it opens the store, and has `assemble` build the role's parts from what is there."""
 
     def __init__(self, config: AgentConfig, host: Host, assemble: Callable[[Services], P]) -> None:

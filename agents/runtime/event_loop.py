@@ -3,14 +3,12 @@
 import asyncio
 from asyncio.proactor_events import BaseProactorEventLoop
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from hushmatch.protocol.errors import HushmatchError
 
-T = TypeVar("T")
 
-
-def run(main: Coroutine[Any, Any, T]) -> T:
+def run[T](main: Coroutine[Any, Any, T]) -> T:
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         return runner.run(main)
 

@@ -4,28 +4,26 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.errors import Stopped
-from hushmatch.agents.runtime.driver import Driver, P
+from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.event_loop import require_selector
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.portal import Portal
-from hushmatch.agents.runtime.wiring import Services
+from hushmatch.agents.runtime.wiring import Parts, Services
 from hushmatch.protocol.errors import IdentityInUse
 
 Program = Callable[[Any], Awaitable[None]]
 """What `hushmatch run` does with a running agent, in place of a user's own program."""
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def both_forms(method: F) -> F:
+def both_forms[F: Callable[..., Any]](method: F) -> F:
     """Inside a plain `with`, the method blocks. Handlers, which run on the agent's own loop, still await it."""
 
     @wraps(method)
-    def call(agent: "Facade[Any]", /, *arguments: Any, **named: Any) -> Any:
+    def call(agent: Facade[Any], /, *arguments: Any, **named: Any) -> Any:
         if not (runner := runner_of(agent)).was_entered and not asyncio._get_running_loop():
             runner.started()  # A forgotten `with` would otherwise give a coroutine that nobody awaits.
         if (portal := runner.portal) is None or portal.is_here:
@@ -37,7 +35,7 @@ def both_forms(method: F) -> F:
     return cast(F, call)
 
 
-class Runner(Generic[P]):
+class Runner[P: Parts]:
     """All that stands behind a facade. Each `async with` gets a driver of its own."""
 
     def __init__(self, config: AgentConfig, host: Host | None, assemble: Callable[[Services], P]) -> None:
@@ -80,7 +78,7 @@ class Runner(Generic[P]):
                 driver.life.check()
 
 
-class Facade(Generic[P]):
+class Facade[P: Parts]:
     def __init__(self, config: AgentConfig, host: Host | None, assemble: Callable[[Services], P]) -> None:
         # Users subclass `Agent`, so its one attribute has a name that theirs will not share.
         self._hushmatch_runner = Runner(config, host, assemble)
@@ -125,7 +123,7 @@ class Facade(Generic[P]):
             life.check()
 
 
-def runner_of(agent: Facade[P]) -> Runner[P]:
+def runner_of[P: Parts](agent: Facade[P]) -> Runner[P]:
     """For hushmatch's own commands and lab. It is not part of the SDK."""
     try:
         return agent._hushmatch_runner

@@ -7,6 +7,8 @@ import time
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
+lazy import psutil
+
 from hushmatch.agents.runtime.calls.workers import Spawn, Workers
 from hushmatch.agents.runtime.store import Store
 from hushmatch.broker.edge import EdgePlan, RunningEdge
@@ -15,6 +17,7 @@ from hushmatch.broker.mqtt import MqttLink
 from hushmatch.broker.settings import BrokerSettings
 from hushmatch.mechanisms.noise import Noise
 from hushmatch.protocol.topics import Topics, keepalive_s
+lazy from hushmatch.broker.edge_mosquitto import edge_mosquitto
 
 
 class Host:
@@ -25,7 +28,6 @@ class Host:
 
     def edge(self, plan: EdgePlan) -> AbstractAsyncContextManager[RunningEdge]:
         """Run a supplier's own broker."""
-        from hushmatch.broker.edge_mosquitto import edge_mosquitto
 
         return edge_mosquitto(plan)
 
@@ -51,7 +53,6 @@ class Host:
                 return Path("/proc/sys/kernel/random/boot_id").read_text()
             except OSError:  # A sandbox may hide it. Each run then counts as a boot of its own.
                 return self.token(16).hex()
-        import psutil
 
         return f"{socket.gethostname()} {psutil.boot_time()}"
 

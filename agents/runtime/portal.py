@@ -57,7 +57,7 @@ class Portal:
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 
-    def _iterate(self, items: Any) -> Generator[Any, None, None]:
+    def _iterate(self, items: Any) -> Generator[Any]:
         async def close() -> None:
             while items.ag_running:  # A step that was interrupted is still being cancelled.
                 await asyncio.sleep(0)

@@ -16,7 +16,7 @@ from hushmatch.agents.errors import StorageError
 from hushmatch.broker import locks
 from hushmatch.broker.descriptors import keep_from_forks, release
 from hushmatch.protocol.errors import IdentityInUse
-from hushmatch.protocol.records import DELETED, K, Record, Shelf, Urgency, V, Writes
+from hushmatch.protocol.records import DELETED, Record, Shelf, Urgency, Writes
 from hushmatch.protocol.values import pack
 
 FORMAT = 2  # Records have only gained fields since format 1, so a store is upgraded by changing its number.
@@ -99,13 +99,13 @@ class Store(Writes):
             release(lock)
             os.close(lock)
 
-    def load(self, record: Record[V]) -> V | None:
+    def load[V](self, record: Record[V]) -> V | None:
         return self._find(record.shelf, record.key, record.value_type)
 
-    def get(self, shelf: Shelf[K, V], key: K) -> V | None:
+    def get[K: Hashable, V](self, shelf: Shelf[K, V], key: K) -> V | None:
         return self._find(shelf.name, key, shelf.value_type)
 
-    def items(self, shelf: Shelf[K, V]) -> list[tuple[K, V]]:
+    def items[K: Hashable, V](self, shelf: Shelf[K, V]) -> list[tuple[K, V]]:
         """All that a shelf has committed."""
         rows = self.query("SELECT key, checksum, value FROM state WHERE shelf = ?", shelf.name)
         return [
@@ -148,22 +148,22 @@ class Store(Writes):
     def _end(self) -> None:
         self._database.execute("COMMIT")
 
-    def _find(self, shelf: str, key: Hashable, value_type: type[V]) -> V | None:
+    def _find[V](self, shelf: str, key: Hashable, value_type: type[V]) -> V | None:
         if (shelf, key) in self.values:
             return None if (value := self.values[shelf, key]) is DELETED else cast(V, value)
         for checksum, data in self.query(_GET, shelf, pack(key)):
             return self._checked(checksum, data, value_type)
         return None
 
-    def _checked(self, checksum: int, data: bytes, value_type: type[V]) -> V:
+    def _checked[V](self, checksum: int, data: bytes, value_type: type[V]) -> V:
         if not isinstance(data, bytes) or zlib.crc32(data) != checksum:
             raise _damaged(self.path, "a value fails its checksum")
         return self._decode(data, value_type)
 
-    def _decode(self, data: bytes, value_type: type[V]) -> V:
+    def _decode[V](self, data: bytes, value_type: type[V]) -> V:
         try:
             value: V = _adapter(cast(Hashable, value_type)).validate_python(msgpack.unpackb(data, strict_map_key=False))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise _damaged(self.path, "a value is not of its type") from None
         return value
 

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+
+lazy import cloudpickle
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.code import Code
@@ -19,9 +21,10 @@ from hushmatch.agents.runtime.calls.workers import HAS_PROCESS_GROUPS
 from hushmatch.agents.runtime.failures import import_fix
 from hushmatch.agents.runtime.payloads import as_text
 from hushmatch.mechanisms.policies import PolicyError, find_policy
+lazy from hushmatch.agents.runtime.calls.commands import Command
+lazy from hushmatch.agents.runtime.calls.pool import Isolated
 
 UserFunction = Callable[..., Any]
-P = TypeVar("P")
 
 NO_CONVERSIONS = Conversions()
 
@@ -50,7 +53,6 @@ class Loader:
         config, folder, name = self.config, folder_of(self.config), str(code.function)
         if code.command:
             self._require_children(key, "commands", "name a module:function")
-            from hushmatch.agents.runtime.calls.commands import Command
 
             program = code.command[0]
             if not (found := shutil.which(folder / program if "/" in program else program)):
@@ -71,7 +73,6 @@ class Loader:
         }
         if not (self.processes and functions):
             return {name: Function(function, self.conversions) for name, function in functions.items()}
-        import cloudpickle
 
         try:
             source = cloudpickle.dumps(functions)
@@ -92,7 +93,6 @@ class Loader:
 
     def _isolated(self, key: str, source: str | bytes, name: str, size: int | None) -> Routine:
         self._require_children(key, "worker processes", "leave out processes=True")
-        from hushmatch.agents.runtime.calls.pool import Isolated
 
         return Isolated(source, name, self.conversions, size, f"{self.config.source}: {key}")
 
@@ -118,7 +118,7 @@ def resolve(config: AgentConfig, key: str, name: str) -> Any:
         raise ConfigError(f"{config.source}: {key}: cannot import {name}: {error}; {import_fix(error)}") from None
 
 
-def policy_class(config: AgentConfig, name: str, known: dict[str, str], interface: type[P]) -> type[P]:
+def policy_class[P](config: AgentConfig, name: str, known: dict[str, str], interface: type[P]) -> type[P]:
     folder_of(config)
     try:
         policy = find_policy(name, known, interface)

@@ -84,7 +84,7 @@ class Wiring:
     # The agent has stopped. These give the cause to all who wait on it, and say whether there were any.
     abort: Sequence[Callable[[BaseException], bool]] = field(default_factory=list)
 
-    def __add__(self, other: "Wiring") -> "Wiring":
+    def __add__(self, other: Wiring) -> Wiring:
         return Wiring(*([*getattr(self, hook.name), *getattr(other, hook.name)] for hook in fields(self)))
 
 

@@ -95,7 +95,7 @@ class Task:
         )
 
     @classmethod
-    def listed(cls, listing: Listing, buyer: str) -> "Task":
+    def listed(cls, listing: Listing, buyer: str) -> Task:
         """The task as a seller sees it. A buyer's pace and cap are its own business."""
         try:
             return cls(

@@ -4,6 +4,10 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
+lazy import math
+lazy from datetime import datetime
+lazy from itertools import chain
 
 import typer
 
@@ -16,6 +20,15 @@ from hushmatch.cli.terminal import (
     start_logs,
     until_signalled,
 )
+lazy from hushmatch.agents import Revoked
+lazy from hushmatch.agents.config.file import load_config
+lazy from hushmatch.agents.operations import accounts
+lazy from hushmatch.agents.operations.accounts import SECRETS, spending
+lazy from hushmatch.agents.operations.standalone import Standalone
+lazy from hushmatch.agents.runtime.calls.workers import HAS_PROCESS_GROUPS
+lazy from hushmatch.cli.metrics import serve_metrics
+lazy from hushmatch.cli.systemd import unit
+lazy from hushmatch.lab.spreadsheet import write_rows
 
 app = typer.Typer()
 
@@ -33,19 +46,10 @@ def run(
     ] = 60,
 ) -> None:
     """Run agents until they are stopped. A first signal lets running tasks finish, and a second does not."""
-    import asyncio
-
-    from hushmatch.agents import Revoked
-    from hushmatch.agents.config.file import load_config
-    from hushmatch.agents.operations.standalone import Standalone
-    from hushmatch.agents.runtime.calls.workers import HAS_PROCESS_GROUPS
-
     start_logs(log_json, "WARNING" if quiet else "INFO")
     allow_many_connections()
     agents = [Standalone(load_config(path), processes=HAS_PROCESS_GROUPS) for path in configs]
     if metrics:
-        from hushmatch.cli.metrics import serve_metrics
-
         serve_metrics(metrics, [standalone.agent for standalone in agents])
     running = len(agents)
 
@@ -72,11 +76,6 @@ def run(
 @app.command()
 def budget(config: ConfigArgument, as_json: JsonOption = False) -> None:
     """Show what an agent has released, and what an observer could now infer."""
-    import math
-
-    from hushmatch.agents.config.file import load_config
-    from hushmatch.agents.operations.accounts import SECRETS, spending
-
     spent = spending(load_config(config))
     if as_json:
         return print_json(asdict(spent))
@@ -117,12 +116,6 @@ def receipts(
     as_json: JsonOption = False,
 ) -> None:
     """Export what an agent owes or is owed, as CSV."""
-    from datetime import datetime
-    from itertools import chain
-
-    from hushmatch.agents.config.file import load_config
-    from hushmatch.agents.operations import accounts
-    from hushmatch.lab.spreadsheet import write_rows
 
     def moment(option: str, text: str | None) -> datetime | None:
         try:
@@ -150,6 +143,5 @@ def service(
     """Print a hardened systemd unit that runs these agents."""
     if sys.platform == "win32":
         raise typer.BadParameter("a unit names paths on the Linux machine that will run it, so print it there")
-    from hushmatch.cli.systemd import unit
 
     print(unit(configs), end="")

@@ -6,17 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from hushmatch.cli.terminal import given
+lazy from hushmatch.broker.settings import BrokerSettings, parse_size
 
 
 def broker_table(invocation: typer.Context, urls: str | list[str] | None = None) -> dict[str, Any]:
     """The `[broker]` table that a command's options give."""
-    from hushmatch.broker.settings import BrokerSettings
-
     return given(**{key: invocation.params.get(key) for key in BrokerSettings.model_fields} | {"urls": urls})
 
 
 def _size(text: str) -> int:
-    from hushmatch.broker.settings import parse_size
 
     try:
         return parse_size(text)

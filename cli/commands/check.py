@@ -3,9 +3,11 @@
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy from importlib.util import find_spec
 
 import typer
+lazy import joblib
 
 from hushmatch.cli.commands.broker_options import AlpnOption, CertificateOption, KeyOption, SizeOption, broker_table
 from hushmatch.cli.terminal import (
@@ -22,9 +24,21 @@ from hushmatch.cli.terminal import (
     progress,
     until_signalled,
 )
-
-if TYPE_CHECKING:
-    from hushmatch.conformance.report import Report
+lazy from hushmatch.agents.config.file import check, load_config
+lazy from hushmatch.agents.operations.doctor import examine
+lazy from hushmatch.agents.operations.findings import Finding
+lazy from hushmatch.agents.runtime import event_loop
+lazy from hushmatch.agents.site import Site
+lazy from hushmatch.broker.settings import BrokerSettings
+lazy from hushmatch.conformance import broker_kit
+lazy from hushmatch.conformance.agent_kit import SCRIPTS, check_command
+lazy from hushmatch.conformance.asyncapi import document
+lazy from hushmatch.conformance.report import Report
+lazy from hushmatch.conformance.vectors import all_vectors
+lazy from hushmatch.lab.audits import privacy as privacy_audit
+lazy from hushmatch.lab.audits.epsilon_bound import CONFIDENCE
+lazy from hushmatch.lab.audits.faults import run_seed
+lazy from hushmatch.lab.audits.rounds import audit_site
 
 app = typer.Typer()
 audit = typer.Typer(help="Check the round logs, the noise, or the guarantees under faults.", no_args_is_help=True)
@@ -51,13 +65,6 @@ def doctor(
 
     An option tries another value for its key under [broker], and leaves the config as it is.
     """
-    from hushmatch.agents.config.file import check, load_config
-    from hushmatch.agents.operations.doctor import examine
-    from hushmatch.agents.operations.findings import Finding
-    from hushmatch.agents.runtime import event_loop
-    from hushmatch.agents.site import Site
-    from hushmatch.broker.settings import BrokerSettings
-
     loaded, settings = load_config(config), broker_table(invocation)
     loaded.broker = check(BrokerSettings, loaded.broker.overridden(settings), Path("the options"))
 
@@ -87,9 +94,6 @@ def doctor(
 @audit.command()
 def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
     """Verify each log's chain and signatures, and recompute every outcome. It works while the site runs."""
-    from hushmatch.agents.site import Site
-    from hushmatch.lab.audits.rounds import audit_site
-
     with progress("replaying rounds") as update:
         verdicts = audit_site(Site(site), lambda done, total: update(completed=done, total=total))
     ok = not any(verdict.problem for verdict in verdicts)
@@ -112,13 +116,6 @@ def privacy(
     as_json: JsonOption = False,
 ) -> None:
     """Attack the real agents' noise statistically, and print a lower bound on ε beside each claim."""
-    from importlib.util import find_spec
-
-    import joblib
-
-    from hushmatch.lab.audits import privacy as privacy_audit
-    from hushmatch.lab.audits.epsilon_bound import CONFIDENCE
-
     findings = []
     with progress("running agents under neighbouring secrets", len(privacy_audit.EXPERIMENTS)) as update:
         work = (joblib.delayed(privacy_audit.run_experiment)(e.name, effort, seed) for e in privacy_audit.EXPERIMENTS)
@@ -158,10 +155,6 @@ def faults(
     as_json: JsonOption = False,
 ) -> None:
     """Run the real agents under seeded faults in virtual time, and check the guarantees."""
-    import joblib
-
-    from hushmatch.lab.audits.faults import run_seed
-
     if replay is not None:
         outcomes = [run_seed(replay, narrate=not as_json)]
         print("".join(f"{line}\n" for line in outcomes[0].transcript), end="")
@@ -195,9 +188,6 @@ def spec(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
     """Print the protocol as an AsyncAPI 3 document, in JSON."""
-    from hushmatch.conformance.asyncapi import document
-    from hushmatch.conformance.vectors import all_vectors
-
     print_json(all_vectors() if vectors else document())
 
 
@@ -224,8 +214,6 @@ def agent(
     as_json: JsonOption = False,
 ) -> None:
     """Play every other role, well and badly, against an agent, and judge what it puts on the wire."""
-    from hushmatch.conformance.agent_kit import SCRIPTS, check_command
-
     if role.lower() not in SCRIPTS:
         raise typer.BadParameter(f"the roles are {', '.join(SCRIPTS)}")
     settings = broker_table(invocation, broker)
@@ -252,13 +240,11 @@ def check_broker(
     as_json: JsonOption = False,
 ) -> None:
     """Test a broker's delivery, order, sizes, bursts, reconnection, wills and latency. It leaves nothing behind."""
-    from hushmatch.conformance import broker_kit
-
     settings = broker_table(invocation, url)
     _finish(until_signalled(broker_kit.check_broker(settings, site)), junit, as_json)
 
 
-def _finish(report: "Report | None", junit: Path | None, as_json: bool) -> None:
+def _finish(report: Report | None, junit: Path | None, as_json: bool) -> None:
     if report is None:
         raise typer.Abort
     if junit:

@@ -2,6 +2,11 @@
 
 import sys
 from typing import Annotated, Any
+lazy import asyncio
+lazy import contextlib
+lazy import math
+lazy import tempfile
+lazy import time
 
 import typer
 
@@ -18,6 +23,10 @@ from hushmatch.cli.terminal import (
     progress,
     until_signalled,
 )
+lazy from hushmatch.agents.site import Site
+lazy from hushmatch.broker.embedded import embedded_broker
+lazy from hushmatch.cli.dashboard.server import serving
+lazy from hushmatch.lab.demo import ROUND_INTERVAL_S, running_demo
 
 app = typer.Typer()
 
@@ -41,16 +50,6 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run both markets, with all six roles, and show what they learn."""
-    import asyncio
-    import contextlib
-    import math
-    import tempfile
-    import time
-
-    from hushmatch.agents.site import Site
-    from hushmatch.broker.embedded import embedded_broker
-    from hushmatch.lab.demo import ROUND_INTERVAL_S, running_demo
-
     lasts_s = seconds or (math.inf if dashboard else SECONDS)
     login = given(username=username, password_file=password_file, ca_file=ca_file, insecure=insecure)
 
@@ -63,8 +62,6 @@ def demo(
                 f"Moving devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr
             )
             if dashboard:
-                from hushmatch.cli.dashboard.server import serving
-
                 address = await stack.enter_async_context(serving(site, port))
                 print(f"The dashboard is at {address}", file=sys.stderr if as_json else sys.stdout, flush=True)
             began = time.monotonic()

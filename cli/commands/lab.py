@@ -2,14 +2,20 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from hushmatch.cli.terminal import JsonOption, listed, numbers, print_json, print_table, progress
-
-if TYPE_CHECKING:
-    from hushmatch.lab.simulation.fleet_run import Fleet
+lazy from hushmatch.lab.extras import require
+lazy from hushmatch.lab.papers import PAPERS
+lazy from hushmatch.lab.simulation import measure, sweep
+lazy from hushmatch.lab.simulation.figures import cell_text, regret_figure, write_report
+lazy from hushmatch.lab.simulation.fleet_run import DAILY_BUDGET, Fleet
+lazy from hushmatch.lab.spreadsheet import write_csv
+lazy from hushmatch.lab.worlds.load import load_world
+lazy from hushmatch.lab.worlds.tracks import read_tracks
+lazy from hushmatch.lab.worlds.world import OffloadWorld
 
 app = typer.Typer()
 
@@ -61,14 +67,6 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Run policies on worlds or on your own logs. By default, for 100,000 requests or 10,000 trading rounds."""
-    from hushmatch.lab.simulation import measure, sweep
-    from hushmatch.lab.simulation.figures import regret_figure
-    from hushmatch.lab.simulation.fleet_run import DAILY_BUDGET, Fleet
-    from hushmatch.lab.spreadsheet import write_csv
-    from hushmatch.lab.worlds.load import load_world
-    from hushmatch.lab.worlds.tracks import read_tracks
-    from hushmatch.lab.worlds.world import OffloadWorld
-
     if tracks:
         unused = {"--rounds": rounds, "--runs": runs > 1, "--preferences": preferences, "--away": away}
         _refuse(unused | {"--plot": plot, "--jobs": jobs, "--dask": dask}, "it does not apply with --tracks")
@@ -136,9 +134,7 @@ def _refuse(given: dict[str, object], reason: str) -> None:
             raise typer.BadParameter(reason, param_hint=option)
 
 
-def _follow(fleet: "Fleet", trace: Path | None, as_json: bool) -> None:
-    from hushmatch.lab.simulation.figures import cell_text
-    from hushmatch.lab.spreadsheet import write_csv
+def _follow(fleet: Fleet, trace: Path | None, as_json: bool) -> None:
 
     world, tracks = fleet.world, fleet.tracks
     with progress("simulating", len(tracks.devices)) as update:
@@ -164,7 +160,6 @@ def _follow(fleet: "Fleet", trace: Path | None, as_json: bool) -> None:
 
 
 def _print_results(results: list[dict[str, Any]]) -> None:
-    from hushmatch.lab.simulation.figures import cell_text
 
     names = [name for name in results[0] if any(row[name] is not None for row in results)]
     header = [name.replace("epsilon", "ε").replace("share_margin", "±95%").replace("_", " ") for name in names]
@@ -192,12 +187,6 @@ def reproduce(
     as_json: JsonOption = False,
 ) -> None:
     """Draw a paper's figures, with `default` added: PNG, CSV and one HTML report."""
-    from hushmatch.lab.extras import require
-    from hushmatch.lab.papers import PAPERS
-    from hushmatch.lab.simulation import sweep
-    from hushmatch.lab.simulation.figures import write_report
-    from hushmatch.lab.worlds.load import load_world
-
     if not (chosen := PAPERS.get(paper.lower())):
         raise typer.BadParameter("the papers are epco and dps-cb")
     require("matplotlib", "lab")

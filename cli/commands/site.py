@@ -2,6 +2,11 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
+lazy import re
+lazy import shlex
+lazy import socket
+lazy import sys
 
 import typer
 
@@ -19,6 +24,12 @@ from hushmatch.cli.terminal import (
     parse_context,
     until_signalled,
 )
+lazy from hushmatch.agents.errors import ConfigError
+lazy from hushmatch.agents.site import Site, require_name
+lazy from hushmatch.agents.site.key_request import KeyRequest, write_request
+lazy from hushmatch.broker import mosquitto
+lazy from hushmatch.broker.embedded import embedded_broker
+lazy from hushmatch.lab.audits.rounds import prune_site
 
 app = typer.Typer()
 
@@ -56,10 +67,6 @@ def init(
     insecure: InsecureOption = False,
 ) -> None:
     """Make a site: its keys, its broker's set-up, and configs for the manager and the platform."""
-    import socket
-
-    from hushmatch.agents.site import Site
-
     urls = listed(broker) or [f"mqtts://{socket.gethostname()}:8883"]
     settings = broker_table(invocation, urls)
     own_broker = bool(username or ca_file or certificate_file or alpn)
@@ -148,11 +155,6 @@ def enroll(
     alpn: AlpnOption = None,
 ) -> None:
     """Write SITE/agents/NAME.toml, ready to run. It takes effect at once on a running site."""
-    import sys
-
-    from hushmatch.agents.site import Site
-    from hushmatch.agents.site.key_request import KeyRequest
-
     settings = given(
         epsilon=epsilon,
         daily_budget=daily_budget,
@@ -195,8 +197,6 @@ def _where(entries: list[str] | None) -> dict[str, list[str]] | None:
 
 
 def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:
-    import re
-    import shlex
 
     code: dict[str, object] = {}
     for entry in entries or ():
@@ -215,9 +215,6 @@ def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:
 @app.command()
 def request(name: str, folder: Annotated[Path, typer.Option(file_okay=False, help="Where to write.")] = Path()) -> None:
     """Make an agent's keys on its own machine. Only NAME.request need leave it."""
-    from hushmatch.agents.site import require_name
-    from hushmatch.agents.site.key_request import write_request
-
     require_name(name)
     key, public = write_request(folder, name)
     print(f"Keep {key} here. At the site, run: hushmatch enroll SITE ROLE {name} --request {public.name}")
@@ -227,8 +224,6 @@ def request(name: str, folder: Annotated[Path, typer.Option(file_okay=False, hel
 @app.command()
 def revoke(site: SiteArgument, names: NamesArgument) -> None:
     """Shut agents out, within a second. `revoke SITE ROLE NAME...` works too."""
-    from hushmatch.agents.site import Site
-
     opened = Site(site)
     roles = {agent.file: agent.role for agent in opened.register() if not agent.revoked}
     if names[0] not in roles and len(names) > 1 and all(roles.get(name, names[0]) == names[0] for name in names[1:]):
@@ -244,8 +239,6 @@ def renew(
     days: Annotated[int, typer.Option(min=1, max=3650, help="How long the new certificates last.")] = 730,
 ) -> None:
     """Renew these agents' certificates, or all of them and the broker's. Prints the files to copy out again."""
-    from hushmatch.agents.site import Site
-
     for path in Site(site).renew(names or (), days):
         print(path)
 
@@ -253,7 +246,6 @@ def renew(
 @app.command()
 def zone(site: SiteArgument, name: str, round_interval: IntervalOption = 1) -> None:
     """Add a zone: a manager, a platform and members of their own, on the same broker."""
-    from hushmatch.agents.site import Site
 
     (opened := Site(site)).add_zone(name, round_interval)
     print(f"Next:\n  hushmatch run {opened.path('manager', name)} {opened.path('platform', name)}")
@@ -266,10 +258,6 @@ def broker(
     embedded: Annotated[bool, typer.Option("--embedded", help="Use the built-in broker, on loopback.")] = False,
 ) -> None:
     """Run the site's Mosquitto."""
-    from hushmatch.agents.errors import ConfigError
-    from hushmatch.agents.site import Site
-    from hushmatch.broker import mosquitto
-
     opened = Site(site)
     if opened.broker.own:
         raise ConfigError(f"{site} uses a broker of your own; add {opened.broker.folder / 'acl'} to its access rules")
@@ -279,9 +267,6 @@ def broker(
         mosquitto.become(opened.broker.folder, opened.broker.pid_file)
 
     async def serve() -> None:
-        import asyncio
-
-        from hushmatch.broker.embedded import embedded_broker
 
         async with embedded_broker(*opened.config.broker.urls) as url:
             print(f"The embedded broker is listening at {url}.", flush=True)
@@ -298,8 +283,6 @@ def rabbitmq(
     ] = None,
 ) -> None:
     """Write a RabbitMQ cluster's set-up, with a node for each of the site's broker URLs."""
-    from hushmatch.agents.site import Site
-
     nodes = (opened := Site(site)).broker.plan_cluster(installed_in)
     opened.refresh()
     for node in nodes:
@@ -311,9 +294,6 @@ def prune(
     site: SiteArgument, keep: Annotated[int, typer.Option(min=1, help="Rounds to keep in each log.")] = 10_000
 ) -> None:
     """Audit the round logs, then cut them back to a signed checkpoint. It works while the site runs."""
-    from hushmatch.agents.site import Site
-    from hushmatch.lab.audits.rounds import prune_site
-
     verdicts = prune_site(Site(site), keep)
     for verdict in verdicts:
         dropped = max(0, verdict.last_round - keep - verdict.first_round + 1)

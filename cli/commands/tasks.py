@@ -6,15 +6,20 @@ import time
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
+lazy from dataclasses import fields
 
 import typer
 
 from hushmatch.cli.terminal import ConfigArgument, parse_context, print_table
-
-if TYPE_CHECKING:
-    from hushmatch.agents import Device, Result
-    from hushmatch.agents.offloading.device.config import DeviceConfig
+lazy from hushmatch.agents import Device, NoResultYet, OffloadError, Result
+lazy from hushmatch.agents.config.file import load_config
+lazy from hushmatch.agents.offloading.device.config import DeviceConfig
+lazy from hushmatch.agents.offloading.device.facade import stored_tasks
+lazy from hushmatch.agents.runtime import arguments, event_loop
+lazy from hushmatch.agents.runtime.facade import runner_of
+lazy from hushmatch.agents.runtime.payloads import as_text, encode, json_line, params_json
+lazy from hushmatch.protocol.limits import MAX_PAYLOAD_BYTES
 
 app = typer.Typer()
 
@@ -67,7 +72,7 @@ def offload(
     deadline_at = time.monotonic() + (deadline or settings.deadline_s)
     settings.broker.connect_timeout_s = min(settings.broker.connect_timeout_s, deadline or settings.deadline_s)
 
-    async def send(device: "Device") -> None:
+    async def send(device: Device) -> None:
         options: dict[str, Any] = {"params": named, "attempts": attempts}
         options["deadline_s"] = max(0.001, deadline_at - time.monotonic())
         if not stream:
@@ -94,7 +99,7 @@ def submit(
     place, named, task = _context(settings, context), _params(params, param), _task(read_as)
     settings.broker.connect_timeout_s = 0
 
-    async def store(device: "Device") -> None:
+    async def store(device: Device) -> None:
         print(await device.submit(kind, task, place, params=named, deadline_s=deadline, attempts=attempts), flush=True)
 
     _with_device(settings, store)
@@ -109,13 +114,10 @@ def collect(
     as_json: JsonOption = False,
 ) -> None:
     """Wait for a stored task's result, print it, and forget the ticket."""
-    from hushmatch.agents import NoResultYet, OffloadError
-    from hushmatch.agents.offloading.device.facade import stored_tasks
-
     settings = _settings(config)
     settings.broker.connect_timeout_s = 0
 
-    async def fetch(device: "Device") -> None:
+    async def fetch(device: Device) -> None:
         if ticket is None:
             rows = [[row.id.hex(), row.state, row.kind] for row in await stored_tasks(device)]
             return print_table(["ticket", "state", "kind"], rows) if rows else None
@@ -136,23 +138,19 @@ def discard(config: ConfigArgument, tickets: Annotated[list[str], typer.Argument
     settings = _settings(config)
     settings.broker.connect_timeout_s = 0
 
-    async def forget(device: "Device") -> None:
+    async def forget(device: Device) -> None:
         for ticket in tickets:
             await device.discard(ticket)
 
     _with_device(settings, forget)
 
 
-def _settings(path: Path) -> "DeviceConfig":
-    from hushmatch.agents.config.file import load_config
+def _settings(path: Path) -> DeviceConfig:
 
     return cast("DeviceConfig", load_config(path, "device"))
 
 
-def _with_device(settings: "DeviceConfig", use: Callable[["Device"], Awaitable[None]]) -> None:
-    from hushmatch.agents import Device
-    from hushmatch.agents.runtime import event_loop
-    from hushmatch.agents.runtime.facade import runner_of
+def _with_device(settings: DeviceConfig, use: Callable[[Device], Awaitable[None]]) -> None:
 
     async def run() -> None:
         async with Device(settings) as device:
@@ -163,25 +161,24 @@ def _with_device(settings: "DeviceConfig", use: Callable[["Device"], Awaitable[N
     event_loop.run(run())
 
 
-def _context(settings: "DeviceConfig", text: str | None) -> list[float] | dict[str, float] | None:
+def _context(settings: DeviceConfig, text: str | None) -> list[float] | dict[str, float] | None:
     if (place := parse_context(text)) is not None:
         settings.grid().cell(place)
     return place
 
 
 def _params(whole: str | None, pairs: list[str] | None) -> dict[str, Any]:
-    from hushmatch.agents.runtime.payloads import params_json
 
     try:
         named = dict(**json.loads(whole or "{}"))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise typer.BadParameter("give a JSON object, as in '{\"size\": 256}'", param_hint="--params") from None
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not (name and equals):
             raise typer.BadParameter("write NAME=VALUE, as in size=256", param_hint="--param")
         try:
             params_json({name: (parsed := json.loads(value))})
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             parsed = value
         named[name] = parsed
     try:
@@ -192,9 +189,6 @@ def _params(whole: str | None, pairs: list[str] | None) -> dict[str, Any]:
 
 
 def _task(read_as: Input) -> Any:
-    from hushmatch.agents.runtime import arguments
-    from hushmatch.agents.runtime.payloads import encode
-    from hushmatch.protocol.limits import MAX_PAYLOAD_BYTES
 
     data = arguments.payload(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1), "a task")
     if read_as is Input.BYTES:
@@ -208,8 +202,7 @@ def _task(read_as: Input) -> Any:
     return task
 
 
-def _show(result: "Result", verbose: bool, as_json: bool) -> None:
-    from dataclasses import fields
+def _show(result: Result, verbose: bool, as_json: bool) -> None:
 
     _write(_as_json({f.name: getattr(result, f.name) for f in fields(result)}) if as_json else result.data)
     if verbose:
@@ -218,13 +211,11 @@ def _show(result: "Result", verbose: bool, as_json: bool) -> None:
 
 
 def _as_json(value: object) -> bytes:
-    from hushmatch.agents.runtime.payloads import json_line
 
     return json_line(value)
 
 
 def _write(value: object) -> None:
-    from hushmatch.agents.runtime.payloads import as_text
 
     sys.stdout.buffer.write(as_text(value))
     sys.stdout.buffer.flush()  # Leaving may wait a moment for a pass that is being renewed.

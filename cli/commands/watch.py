@@ -1,6 +1,7 @@
 """Commands that watch or measure a running site."""
 
 from typing import Annotated, Any
+lazy import asyncio
 
 import typer
 
@@ -13,6 +14,11 @@ from hushmatch.cli.terminal import (
     progress,
     until_signalled,
 )
+lazy from hushmatch.agents.runtime import event_loop
+lazy from hushmatch.agents.site import Site
+lazy from hushmatch.cli.dashboard.server import serving
+lazy from hushmatch.cli.site_status import watching
+lazy from hushmatch.lab.sizing import size_up
 
 app = typer.Typer()
 
@@ -25,9 +31,6 @@ SHOWN_ROWS = 50
 @app.command()
 def status(site: SiteArgument, as_json: JsonOption = False) -> None:
     """Show who is up, rounds, matches and latency. Exits 1 if a coordinator does not answer."""
-    from hushmatch.agents.runtime import event_loop
-    from hushmatch.agents.site import Site
-    from hushmatch.cli.site_status import watching
 
     async def ask() -> dict[str, Any]:
         async with watching(Site(site)) as picture:
@@ -78,10 +81,6 @@ def _print_zone(name: str, zone: dict[str, Any]) -> None:
 @app.command()
 def dashboard(site: SiteArgument, port: PortOption = 8750) -> None:
     """Serve a live page about the site, on loopback."""
-    import asyncio
-
-    from hushmatch.agents.site import Site
-    from hushmatch.cli.dashboard.server import serving
 
     async def serve() -> None:
         async with serving(Site(site), port) as url:
@@ -100,9 +99,6 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Measure the site's broker and this machine, in a zone of its own that is then removed."""
-    from hushmatch.agents.site import Site
-    from hushmatch.lab.sizing import size_up
-
     allow_many_connections()
     with progress("starting agents", 5) as update:
         figures = until_signalled(

@@ -20,7 +20,7 @@ print(f"worker {os.getpid()} loaded {MODEL}")
 def classify(data: bytes) -> dict[str, object]:
     try:
         image = Image.open(io.BytesIO(data)).convert("RGB")
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         raise Reject("not an image") from None  # No other server is tried, and this one is not blamed.
     [best] = model(image, top_k=1)
     return {"label": best["label"], "model": MODEL, "worker": os.getpid()}

@@ -29,7 +29,7 @@ from hushmatch.agents import (
     UnknownTicket,
 )
 from hushmatch.agents.config.roles import ROLES, resolve
-from hushmatch.agents.runtime.facade import runner_of
+from hushmatch.agents.runtime.facade import Facade, runner_of
 from hushmatch.broker.lines import Line
 from hushmatch.broker.memory import MemoryLink
 from hushmatch.lab.audits.referee import Broken, Referee
@@ -249,7 +249,7 @@ class Storm:
         return self.rng.choices([16, 5000, 40_000, 2 * CHUNK_BYTES + 5], [87, 5, 5, 3])[0]
 
     @contextlib.contextmanager
-    def calling(self, agent: Device | Agent, what: str, label: str) -> Iterator[None]:
+    def calling(self, agent: Facade[Any], what: str, label: str) -> Iterator[None]:
         """A call may fail, but it must end by its deadline. An error that has stopped its agent is raised."""
         began_at = self.loop.time()
         self.referee.calling += 1

@@ -37,7 +37,7 @@ class Telltale(TradePolicy):
 
     def indices(self) -> Array:
         counts, totals = self.memory
-        return np.where(counts > 0, totals, 1.0)
+        return np.asarray(np.where(counts > 0, totals, 1.0), np.float64)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Experiment:
     observe: Callable[[MemorySite, bool, int], Awaitable[Sequence[Any]]]
     bound: Callable[[Sequence[Any], Sequence[Any]], float] = lower_bound
 
-    def run(self, effort: float = 1, seed: int | None = None) -> "Finding":
+    def run(self, effort: float = 1, seed: int | None = None) -> Finding:
         async def under(secret: bool) -> Sequence[Any]:
             async with MemorySite(None if seed is None else 2 * seed + secret) as site:
                 return await self.observe(site, secret, max(20, round(effort * self.samples)))

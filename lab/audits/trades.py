@@ -16,7 +16,7 @@ from hushmatch.protocol.trading.interest import Interest
 from hushmatch.protocol.trading.messages import Demand, Preferences, Published, TradeBody
 from hushmatch.protocol.trading.rankings import Ranking, read_rankings
 from hushmatch.protocol.trading.stability import Matching, rows_of
-from hushmatch.protocol.values import M, parse, unpack, validate
+from hushmatch.protocol.values import Model, parse, unpack, validate
 
 Voters = list[tuple[str, str]]
 
@@ -110,7 +110,7 @@ class TradeAudit:
         traders = parse(version_1.Traders, self._roster(hash))
         return version_1.Market(traders, lambda commitment: self._opened(version_1.Preferences, commitment))
 
-    def _opened(self, model: type[M], hash: bytes) -> M:
+    def _opened[M: Model](self, model: type[M], hash: bytes) -> M:
         opened = parse(model, data) if isinstance(data := self._log.input(hash), bytes) else None
         if not isinstance(opened, Committed) or opened.commitment() != hash:
             raise Violation("record", "an input does not open its commitment")

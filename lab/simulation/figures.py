@@ -30,7 +30,7 @@ class Line:
     dash: int = 0
 
     @classmethod
-    def of(cls, label: str, series: Series, curve: str, colour: int, dash: int = 0) -> "Line":
+    def of(cls, label: str, series: Series, curve: str, colour: int, dash: int = 0) -> Line:
         return cls(label, series.runs[0].at, *series.band(lambda run: run.curves[curve]), colour, dash)
 
 

@@ -96,5 +96,7 @@ class FleetManager:
         self._table = None
         self._forecast = self._policy.forecast(world.servers, self._psi)
         scores = self._forecast.scores(np.ones((len(self._forecast.density), 1))).mean(axis=0)[:, 0].tolist()
-        options = map(Option, world.servers, scores, self._forecast.maps(), map(world.positions.get, world.servers))
+        options = map(
+            Option, world.servers, scores, self._forecast.maps(), map(world.positions.get, world.servers), strict=False
+        )
         self.standing_pass = sorted(options, key=lambda option: -option.score)

@@ -69,7 +69,7 @@ class Fleet:
         """The tracks' own, by place."""
         return np.bincount(self.places, minlength=len(self.world.places)) / len(self.places)
 
-    def play(self, progress: Callable[[int], None] = lambda requests: None) -> "FleetRun":
+    def play(self, progress: Callable[[int], None] = lambda requests: None) -> FleetRun:
         player = _Player(self)
         servers = []
         for start in range(0, len(self.places), BATCH):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import joblib
+lazy from scipy.special import stdtrit
 
 from hushmatch.lab.extras import require
 from hushmatch.lab.simulation.measure import Measures, Trial, measure, share
@@ -28,7 +30,6 @@ class Series:
         each = np.array([values(run) for run in self.runs], np.float64)
         if len(each) == 1:
             return each[0], np.zeros_like(each[0])
-        from scipy.special import stdtrit
 
         return each.mean(axis=0), stdtrit(len(each) - 1, 0.975) * each.std(axis=0, ddof=1) / np.sqrt(len(each))
 
@@ -62,7 +63,6 @@ def sweep(
     trials: Sequence[Trial], jobs: int = -1, dask: str | None = None, done: Callable[[Trial], None] = lambda trial: None
 ) -> list[Measures]:
     """Each trial has its own seed, so the results do not depend on where it runs."""
-    import joblib
 
     measured: list[Measures] = []
     with contextlib.ExitStack() as stack:

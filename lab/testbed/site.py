@@ -7,7 +7,7 @@ import random
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from hushmatch.agents import Agent, Buyer, Device, Manager, Platform, Seller, Supplier
 from hushmatch.agents.config.base import AgentConfig
@@ -19,9 +19,6 @@ from hushmatch.agents.site import Site
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.lab.testbed.machines import HUB_URL, Machine
 from hushmatch.lab.testbed.wiretap import Wiretap
-
-A = TypeVar("A", bound=Facade[Any])
-U = TypeVar("U", bound=Agent)
 
 
 class MemorySite:
@@ -78,7 +75,7 @@ class MemorySite:
         return await self.start(Buyer(self.config("buyer", name, settings), processes=processes))
 
     @overload
-    async def agent(self, make: Callable[[Any], U], name: str | None = None, **settings: Any) -> U: ...
+    async def agent[U: Agent](self, make: Callable[[Any], U], name: str | None = None, **settings: Any) -> U: ...
 
     @overload
     async def agent(self, *, name: str | None = None, **settings: Any) -> Agent: ...
@@ -113,7 +110,7 @@ class MemorySite:
             self.machines[name] = Machine(self.broker, None if self._seed is None else f"{self._seed} {name}", name)
         return self.machines[name]
 
-    async def start(self, agent: A) -> A:
+    async def start[A: Facade[Any]](self, agent: A) -> A:
         """Start an agent made from `config`. One that has run before under its name gets its store back."""
         runner, machine = runner_of(agent), self.machine(name := runner_of(agent).topics.name)
         runner.host, machine.dead = machine, False

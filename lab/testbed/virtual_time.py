@@ -3,9 +3,7 @@
 import asyncio
 import selectors
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 STEP_S = 1e-6  # Even a busy loop lets time pass.
 
@@ -29,6 +27,6 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self._clock.now
 
 
-def run_virtual(main: Coroutine[Any, Any, T]) -> T:
+def run_virtual[T](main: Coroutine[Any, Any, T]) -> T:
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(main)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.broker.memory import MemoryBroker
@@ -11,8 +10,6 @@ from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS, login_of
-
-M = TypeVar("M", bound=Message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +53,12 @@ class Wiretap:
         *_, recipient, _, _ = topic.split("/")
         try:
             envelope = (codec := self._codecs[recipient]).open(payload)
-        except (KeyError, Violation):
+        except KeyError, Violation:
             return None
         recipient = recipient if recipient in BROADCAST.values() else codec.me.name
         return Overheard(asyncio.get_running_loop().time(), envelope.sender.name, recipient, envelope)
 
-    def messages(self, kind: type[M], sender: str | None = None) -> Iterator[M]:
+    def messages[M: Message](self, kind: type[M], sender: str | None = None) -> Iterator[M]:
         for overheard in self.heard:
             if sender in (None, overheard.sender):
                 yield from (message for message in overheard.envelope.messages if isinstance(message, kind))

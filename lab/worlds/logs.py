@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from hushmatch.lab.worlds.tables import Table, folded, numbered, read_table, read_text
 from hushmatch.lab.worlds.world import Indexes, LoggedRows, MarketWorld, OffloadWorld, World, WorldError, scaled_to_fit
@@ -68,7 +69,6 @@ def _offloading(table: Table) -> OffloadWorld:
 
 def offload_log(path: Path, contexts: Array, servers: list[tuple[str, str]], values: Array) -> OffloadWorld:
     """A world from rows of a context, a (supplier, server) and two rewards."""
-    from scipy.spatial import KDTree  # This takes half a second to import, which JSON worlds need not pay.
 
     numbers: dict[tuple[str, str], int] = {}
     server_of = np.array([numbers.setdefault(server, len(numbers)) for server in servers])

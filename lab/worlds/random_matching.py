@@ -42,4 +42,4 @@ def match_rounds(rankings: NDArray[np.intp], ranks: Array, away: NDArray[np.bool
         displaced = held[courted[taken]]
         held[courted[taken]] = free[taken]
         free = np.concatenate([free[~taken], displaced[displaced >= 0]])
-    return np.where(held >= 0, held % tasks, -1).reshape(rounds, sellers)
+    return np.asarray(np.where(held >= 0, held % tasks, -1), np.int64).reshape(rounds, sellers)

@@ -29,7 +29,7 @@ class Tracks:
     notes: tuple[str, ...] = ()  # These say how the file was read.
 
     @classmethod
-    def in_order(cls, name: str, features: list[str], times_s: Array, devices: Indexes, contexts: Array) -> "Tracks":
+    def in_order(cls, name: str, features: list[str], times_s: Array, devices: Indexes, contexts: Array) -> Tracks:
         order = np.argsort(times_s, kind="stable")
         return cls(name, features, times_s[order] - times_s.min(), devices[order], contexts[order])
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.spatial import KDTree
 
 from hushmatch.lab.worlds.random_matching import earned_at_random
 from hushmatch.mechanisms.channel_design import Array, best_floors
@@ -90,7 +91,6 @@ class OffloadWorld:
         """The cell that holds each context, or a log's nearest point."""
         if self.spread:
             return cells_of(contexts, [round(1 / self.spread)] * self.places.shape[1])
-        from scipy.spatial import KDTree  # This takes half a second to import, which JSON worlds need not pay.
 
         return np.asarray(KDTree(self.places).query(contexts)[1], np.intp)
 

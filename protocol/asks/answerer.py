@@ -59,10 +59,10 @@ class Account:
     floor: Floor
     heard_at: float
     peer: Peer | None = None
-    kept: dict[int, "Received"] = field(default_factory=dict)
+    kept: dict[int, Received] = field(default_factory=dict)
     kept_bytes: int = 0
     answer_bytes: int = 0
-    held_back: list["Received"] = field(default_factory=list)
+    held_back: list[Received] = field(default_factory=list)
     rows: dict[int, int] = field(default_factory=dict)
     open_row: list[StoredAnswer] = field(default_factory=list)
 

@@ -30,7 +30,7 @@ class Caller(Protocol):
 @dataclass(slots=True, eq=False, repr=False)
 class Question:
     id: int
-    to: "Contact"
+    to: Contact
     type: str
     data: bytes
     deadline_at: float

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
@@ -60,9 +60,6 @@ class Work(Protocol):
     inflow: Inflow | None
 
 
-W = TypeVar("W", bound=Work)
-
-
 @dataclass(slots=True, eq=False)
 class Address:
     """A server on one route, with the ticket that admits the device there. Attempts that share one share a message."""
@@ -77,7 +74,7 @@ class Address:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Attempt(Generic[W]):
+class Attempt[W: Work]:
     """`ending` is a `Progress` state, "failed" or "silent", once there is one. A silent attempt is still polled."""
 
     id: int
@@ -105,7 +102,7 @@ class Attempt(Generic[W]):
     continued: bool = False  # It began on its supplier's other route.
 
 
-class Listener(Protocol[W]):
+class Listener[W: Work](Protocol):
     def succeeded(self, attempts: list[Attempt[W]], now: float) -> None:
         """These have their results."""
 
@@ -116,7 +113,7 @@ class Listener(Protocol[W]):
         """An attempt has an `ending`, and its task needs another server or an error."""
 
 
-class Attempts(Generic[W]):
+class Attempts[W: Work]:
     """A direct device is `impatient`: it also gives up on a hub attempt when its own link to the hub is silent."""
 
     def __init__(
@@ -251,7 +248,7 @@ class Attempts(Generic[W]):
     def on_results(self, envelope: Envelope, results: Results) -> None:
         if not len(results.ids) == len(results.sizes) == len(results.data) == len(results.times_us):
             raise Violation("malformed", "results do not pair up with their ids")
-        whole = list(map(is_whole, results.sizes, results.data))
+        whole = list(map(is_whole, results.sizes, results.data, strict=False))
         attempts = self._heard(envelope)
         for place, id in enumerate(results.ids):
             if (attempt := self._heard_of(attempts, id)) and attempt.state == "sent":

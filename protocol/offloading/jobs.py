@@ -60,7 +60,7 @@ class Account:
     device: Peer
     seen: Seen
     heard_at: float = 0.0
-    jobs: dict[int, "Job"] = field(default_factory=dict)
+    jobs: dict[int, Job] = field(default_factory=dict)
     held_bytes: int = 0
 
 
@@ -156,7 +156,7 @@ class Jobs:
         lists = set(tasks.ids), tasks.sizes, tasks.data, tasks.jobs, tasks.tries, tasks.deadlines_ms
         if set(map(len, lists)) != {len(tasks.ids)}:
             raise Violation("malformed", "tasks do not pair up with their ids")
-        whole = list(map(is_whole, tasks.sizes, tasks.data))
+        whole = list(map(is_whole, tasks.sizes, tasks.data, strict=False))
         account = self._account(envelope)
         if tasks.floor > account.seen.floor:
             account.seen.raise_floor(tasks.floor)

@@ -66,7 +66,7 @@ class Edge(Model):
         return supplier.attach("edge", pack(self))
 
     @classmethod
-    def read(cls, signed: bytes, sign_key: bytes) -> "Edge":
+    def read(cls, signed: bytes, sign_key: bytes) -> Edge:
         return parse(cls, detach(sign_key, "edge", signed))
 
 

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import Generic
 
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Codec, Envelope
@@ -12,7 +11,7 @@ from hushmatch.protocol.messages import Ack, Commit, Header, Refusal
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.chain import Chain
 from hushmatch.protocol.rounds.commits import Commits
-from hushmatch.protocol.rounds.drafts import CallRequest, CommittedRound, CoordinatorMarket, Draft, T
+from hushmatch.protocol.rounds.drafts import CallRequest, CommittedRound, CoordinatorMarket, Draft
 from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.state_machine import StateMachine
@@ -25,7 +24,7 @@ NAMED_DROPOUTS = 20  # The log names at most this many for one attempt.
 
 
 @dataclass
-class Attempt(Generic[T]):
+class Attempt[T]:
     draft: Draft[T]
     header: Header
     began_at: float
@@ -39,7 +38,7 @@ class Attempt(Generic[T]):
     marks: dict[str, Mark] = field(default_factory=dict)
 
 
-class Rounds(Generic[T]):
+class Rounds[T]:
     """`keep` adds a committed round to what the turn stores. `is_needed` says if no other voter could stand in."""
 
     def __init__(

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from hushmatch.protocol.messages import Header, Proposal
 from hushmatch.protocol.sessions.seat import Seat
 from hushmatch.protocol.values import Model
-
-T = TypeVar("T")
 
 
 class CallRequest(NamedTuple):
@@ -19,7 +17,7 @@ class CallRequest(NamedTuple):
 
 
 @dataclass
-class Draft(Generic[T]):
+class Draft[T]:
     """A record to propose. `inputs` are stored with it, by hash, for the audit. `result` is the market's own.
 
     `proposal` makes a voter's message from the header and a `last_commit`.
@@ -45,7 +43,7 @@ class CommittedRound(NamedTuple):
     inputs: Mapping[bytes, Model]
 
 
-class CoordinatorMarket(Protocol[T]):
+class CoordinatorMarket[T](Protocol):
     def collect(self, now: float) -> Draft[T] | CallRequest | None:
         """No round is under way. Say what should start, if there is work."""
 

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
 
 from hushmatch.protocol.attendance import Allowance
 from hushmatch.protocol.envelope import Envelope
@@ -10,13 +9,11 @@ from hushmatch.protocol.messages import Heartbeat, Notice, StandingInput, Terms
 from hushmatch.protocol.rounds.history import History
 from hushmatch.protocol.sessions.member import Session
 
-S = TypeVar("S", bound=StandingInput)
-
 RECENT = 64  # A record may rest on an input or a heartbeat this far back, since both take time to arrive.
 SUPERSEDED_S = 5.0  # It may not rest on an input that was replaced longer ago than this.
 
 
-class Standing(Generic[S]):
+class Standing[S: StandingInput]:
     """A role that has matches to allow sets `free` to a function that counts them."""
 
     def __init__(self, session: Session, history: History) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from hushmatch.protocol.envelope import Envelope
 from hushmatch.protocol.errors import Violation
@@ -15,19 +15,17 @@ from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.sessions.member import Session
 from hushmatch.protocol.state_machine import StateMachine
 
-T = TypeVar("T")
-
 REMEMBERED_RECORDS = 64
 
 
-class Checked(NamedTuple, Generic[T]):
+class Checked[T](NamedTuple):
     """What a right record asks of one voter, and what that takes from its allowance."""
 
     duties: T
     taken: Mapping[str, int]
 
 
-class VoterMarket(Protocol[T]):
+class VoterMarket[T](Protocol):
     def check(self, proposal: Any, now: float) -> Checked[T]:
         """Given its role's kind of `Proposal`. Raise a `Violation` if the record is wrong."""
 
@@ -36,7 +34,7 @@ class VoterMarket(Protocol[T]):
 
 
 @dataclass(slots=True)
-class Ballot(Generic[T]):
+class Ballot[T]:
     """A voter's state for one record."""
 
     record: bytes
@@ -48,7 +46,7 @@ class Ballot(Generic[T]):
     signed_commit: bytes = b""
 
 
-class Voter(Generic[T]):
+class Voter[T]:
     """`before_ack` is a role's last chance to change its standing input before the next round."""
 
     def __init__(

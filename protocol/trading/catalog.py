@@ -68,7 +68,7 @@ class Catalog:
         if len(set(self.buyers)) != len(pages):
             raise Violation("record", "a buyer is listed twice")
 
-    def change_from(self, held: "Catalog | None") -> Change:
+    def change_from(self, held: Catalog | None) -> Change:
         if held and held.hash == self.hash:
             return Change(b"", [], [])
         old = held.tasks if held else []
@@ -85,7 +85,7 @@ class Catalog:
                     runs.append([number, 1])
         return Change(held.hash if held else b"", new, runs)
 
-    def changed(self, new: Sequence[Page], runs: list[list[int]]) -> "Catalog":
+    def changed(self, new: Sequence[Page], runs: list[list[int]]) -> Catalog:
         known = [*self.tasks, *(task for page in new for task in page.tasks)]
         if sum(count for _, count in runs) > len(known):
             raise Violation("record", "the catalog has more tasks than were sent")

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TypeVar
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import digest_of
@@ -12,13 +11,11 @@ from hushmatch.protocol.trading.catalog import Listed
 from hushmatch.protocol.trading.messages import Preferences
 from hushmatch.protocol.values import MAX_INTEGER
 
-V = TypeVar("V")
-
 TURN_BITS = 128
 NUMBER_OR_BOOLEAN = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-def entry_for(entries: Mapping[tuple[str | None, str], V], buyer: str | None, task: str) -> V | None:
+def entry_for[V](entries: Mapping[tuple[str | None, str], V], buyer: str | None, task: str) -> V | None:
     """What a seller lists for this buyer's task, or else for that task of any buyer."""
     return entries.get((buyer, task), entries.get((None, task)))
 

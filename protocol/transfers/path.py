@@ -23,7 +23,7 @@ class Mark:
 
     __slots__ = ("path", "stamp")
 
-    def __init__(self, path: "Path") -> None:
+    def __init__(self, path: Path) -> None:
         self.path, self.stamp = path, math.inf
 
     @property

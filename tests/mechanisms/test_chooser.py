@@ -40,7 +40,9 @@ class Device:
     def __init__(self, direct, servers, scores=None, psi=0.5, seed=0):
         self.direct, self.psi, self.rng = direct, psi, random.Random(seed)
         self.servers = {f"s{n}": server for n, server in enumerate(servers)}
-        self.options = sorted(map(Option, self.servers, scores or [0.5] * len(servers)), key=lambda o: -o.score)
+        self.options = sorted(
+            map(Option, self.servers, scores or [0.5] * len(servers), strict=False), key=lambda o: -o.score
+        )
         self.where = (CELL,) if direct else ()
         self.start(None)
 

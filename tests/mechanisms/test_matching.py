@@ -111,7 +111,7 @@ def test_all_voters_accept_exactly_the_stable_matchings(seed):
                 Matching(record.body, record.outcome).check_task(t, choices[t], wants[t])
             for s in rows.sellers:
                 check_row(record.for_seller(s, header, b"", None), catalog, interest.tastes[s], capacities[s])
-        except (Violation, KeyError):
+        except Violation, KeyError:
             return False
         idle = [set(interest.takers[task.key]) - set(rows.sellers) for task in catalog.tasks]
         return not any(idle[t].intersection(courted(choices[t], matches[t], wants[t], sellers)) for t in tasks)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks that every dependency has an aarch64 wheel, then offloads from an emulated 64-bit ARM device. Needs Debian 12.
+# Checks that every dependency has an aarch64 wheel, then offloads from an emulated 64-bit ARM device.
+# It needs Debian, for its ARM C library, and micromamba, for an ARM Python.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 bash .ci/install qemu-user-static
@@ -9,7 +10,7 @@ trap 'kill "${started[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
 
 python -m build --wheel --outdir "$work" . >/dev/null
 platforms=(--platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 --platform manylinux_2_34_aarch64)
-pip install --quiet -c constraints.txt --only-binary :all: --python-version 3.11 "${platforms[@]}" \
+pip install --quiet -c constraints.txt --only-binary :all: "${platforms[@]}" \
   --target "$work/packages" "$(echo "$work"/*.whl)[lab]"
 echo "Every dependency has an aarch64 wheel."
 
@@ -18,9 +19,10 @@ touch "$work/apt/status"
 apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=1
   -o Dir::State="$work/apt" -o Dir::State::status="$work/apt/status" -o Dir::Cache="$work/apt")
 "${apt[@]}" update
-"${apt[@]}" install -y --download-only --no-install-recommends python3.11
+"${apt[@]}" install -y --download-only --no-install-recommends libc6
 for package in "$work"/apt/archives/*.deb; do dpkg -x "$package" "$work/root"; done
-arm=(env PYTHONHOME="$work/root/usr" PYTHONPATH="$work/packages" qemu-aarch64-static -L "$work/root" "$work/root/usr/bin/python3.11")
+micromamba create --quiet --yes --override-channels -c conda-forge --platform linux-aarch64 -p "$work/python" "python=$(cat .python-version)"
+arm=(env PYTHONPATH="$work/packages" qemu-aarch64-static -L "$work/root" "$work/python/bin/python")
 
 cd "$work"
 port=$(python -c 'from hushmatch.broker.embedded import free_port; print(free_port())')

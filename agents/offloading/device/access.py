@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypeVar
 
 from hushmatch.agents.errors import DeadlineExceeded, Stopped, TaskLost
 from hushmatch.agents.offloading.device.config import DeviceConfig
@@ -16,8 +15,6 @@ from hushmatch.agents.offloading.device.service import Service
 from hushmatch.agents.runtime.facade import Runner
 from hushmatch.agents.runtime.payloads import Payload
 from hushmatch.protocol.errors import IdentityInUse
-
-T = TypeVar("T")
 
 RETRY_S = 0.02
 HELLO_S, TURN_S = 2.0, 30.0  # A program waits no longer than the second for one that holds the device and is silent.
@@ -62,7 +59,7 @@ class Access:
                     await self._join(wait=False)
         return self.guest or self._runner.running().parts.service
 
-    async def call(self, method: Callable[[Service], Awaitable[T]], order: Order | None = None) -> T:
+    async def call[T](self, method: Callable[[Service], Awaitable[T]], order: Order | None = None) -> T:
         """An `order` is one that a server may start, so its deadline and its attempts hold across programs."""
         async with self._by(order):
             while True:
@@ -71,7 +68,7 @@ class Access:
                 except PutOff as put_off:
                     await self._go_on(order, put_off.starts)
 
-    async def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload, None]:
+    async def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload]:
         while True:
             has_begun = False
             try:
@@ -89,7 +86,7 @@ class Access:
                     await self._go_on(order, order.attempts if has_begun else put_off.starts)
 
     @contextlib.asynccontextmanager
-    async def _by(self, order: Order | None) -> AsyncGenerator[None, None]:
+    async def _by(self, order: Order | None) -> AsyncGenerator[None]:
         now = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout_at(max(now, order.deadline_at) + GRACE_S if order else None) as limit:

@@ -85,7 +85,7 @@ class Desk:
             if not offload.over:
                 self.give_up(offload)
 
-    async def parts(self, offload: Offload) -> AsyncGenerator[Payload, None]:
+    async def parts(self, offload: Offload) -> AsyncGenerator[Payload]:
         """The parts that have come are handed over before any error."""
         changed, inflow = asyncio.Event(), offload.inflow
         assert inflow

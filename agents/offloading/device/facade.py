@@ -102,7 +102,7 @@ class Device(Facade[DeviceParts]):
         min_score: float | None = None,
         attempts: int | None = None,
         local: UserFunction | None = None,
-    ) -> AsyncGenerator[Any, None]:
+    ) -> AsyncGenerator[Any]:
         """As `offload`, but give each part that the handler yields, in order. The deadline is for the whole stream."""
         return self._parts(*self._order(kind, data, context, params, deadline_s, min_score, attempts, local), local)
 
@@ -201,7 +201,7 @@ class Device(Facade[DeviceParts]):
         )
         return order, task
 
-    async def _parts(self, order: Order, task: bytes, local: UserFunction | None) -> AsyncGenerator[Any, None]:
+    async def _parts(self, order: Order, task: bytes, local: UserFunction | None) -> AsyncGenerator[Any]:
         try:
             async with contextlib.aclosing(self._access.stream(order, task)) as parts:
                 async for part in parts:

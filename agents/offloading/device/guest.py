@@ -76,7 +76,7 @@ class Guest:
         assert isinstance(outcome, Result)
         return outcome
 
-    async def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload, None]:
+    async def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload]:
         await self._unless_stuck(order)
         async with contextlib.aclosing(self._call("stream", door.order_fields(order), data)) as replies:
             async for what, packed, body in replies:
@@ -125,7 +125,7 @@ class Guest:
         [(_, value, body)] = [reply async for reply in self._call(what, given, body)]
         return value, body
 
-    async def _call(self, what: str, given: object, body: bytes) -> AsyncGenerator[Reply, None]:
+    async def _call(self, what: str, given: object, body: bytes) -> AsyncGenerator[Reply]:
         if self.channel.closed:
             raise PutOff(0)
         number = self._last_number = self._last_number + 1

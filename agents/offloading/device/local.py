@@ -34,7 +34,7 @@ class Local:
             self._workers.loop.time() - self._order.began_at,
         )
 
-    async def parts(self) -> AsyncGenerator[Any, None]:
+    async def parts(self) -> AsyncGenerator[Any]:
         if not _is_generator(value := await self._call()):
             yield _plain(value)
             return
@@ -51,7 +51,7 @@ class Local:
             )
         return await self._in_time(self._workers.call(self._function, *given))
 
-    async def _iterate(self, parts: Any) -> AsyncGenerator[Any, None]:
+    async def _iterate(self, parts: Any) -> AsyncGenerator[Any]:
         is_async = inspect.isasyncgen(parts)
         while True:
             step = anext(parts, _END) if is_async else self._workers.call(next, parts, _END)

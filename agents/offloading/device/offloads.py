@@ -98,7 +98,7 @@ class Offload:
     own: HeldPass | None = None  # This is the pass for its own label.
     learnable: bool = False  # It drew its own label, and has not been sent anywhere yet.
     queued: bool = False
-    attempts: tuple["Attempt[Offload]", ...] = ()  # These may have started.
+    attempts: tuple[Attempt[Offload], ...] = ()  # These may have started.
     obstacle: str = ""  # This is why it last could not be sent: "busy", "none", or "soon" if a server may yet answer.
     failure: HushmatchError | None = None
 
@@ -108,7 +108,7 @@ class Offload:
         return len({(attempt.to.lane.supplier.sign_key, attempt.id) for attempt in self.attempts})
 
     @property
-    def awaited(self) -> "Attempt[Offload] | None":
+    def awaited(self) -> Attempt[Offload] | None:
         """The attempt that is still expected to answer."""
         return next((attempt for attempt in self.attempts if not attempt.ending and attempt.state != "over"), None)
 

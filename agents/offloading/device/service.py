@@ -12,7 +12,7 @@ from hushmatch.agents.runtime.payloads import Payload
 class Service(Protocol):
     def offload(self, order: Order, data: bytes) -> Awaitable[Result]: ...
 
-    def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload, None]: ...
+    def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload]: ...
 
     async def submit(self, order: Order, data: bytes) -> None: ...
 
@@ -30,7 +30,7 @@ class OwnService:
     def offload(self, order: Order, data: bytes) -> Awaitable[Result]:
         return self._desk.result(self._desk.begin(order, data))
 
-    def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload, None]:
+    def stream(self, order: Order, data: bytes) -> AsyncGenerator[Payload]:
         return self._desk.parts(self._desk.begin(order, data, stream=True))
 
     async def submit(self, order: Order, data: bytes) -> None:

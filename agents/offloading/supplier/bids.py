@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from hushmatch.agents.offloading.supplier.config import SupplierConfig
 from hushmatch.agents.runtime.host import Host
@@ -15,9 +14,7 @@ from hushmatch.protocol.offloading.slots import Slots
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.sessions.member import Session
-
-if TYPE_CHECKING:
-    from hushmatch.agents.offloading.supplier.bidder import Bidder
+lazy from hushmatch.agents.offloading.supplier.bidder import Bidder
 
 SAVE_EVERY_S = 2.0
 
@@ -43,8 +40,6 @@ class Bidding:
     def joined(self, terms: Terms | None, now: float) -> None:
         self._asked = bool(terms and terms.bidding)
         if terms and terms.bidding and not self.bidder:
-            from hushmatch.agents.offloading.supplier.bidder import Bidder
-
             self.bidder = Bidder(self._config, terms, self._store, self._host, self._out)
 
     def on_tenders(self, envelope: Envelope, call: Tenders) -> None:

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from hushmatch.agents.runtime.payloads import Payload
-
-if TYPE_CHECKING:
-    from hushmatch.agents.runtime.calls.workers import Workers
+lazy from hushmatch.agents.runtime.calls.workers import Workers
 
 Again = Literal["never", "elsewhere", "anywhere"]
 
@@ -26,7 +24,7 @@ class Failed(NamedTuple):
     alone: bool = False
 
     @classmethod
-    def saying(cls, text: str) -> "Failed":
+    def saying(cls, text: str) -> Failed:
         """For a text that holds nothing private."""
         return cls(text, text)
 
@@ -102,11 +100,11 @@ class Call:
 class Routine:
     """A handler, collector, scorer, source or sink."""
 
-    async def open(self, workers: "Workers") -> None:
+    async def open(self, workers: Workers) -> None:
         """Get ready, or raise a `ConfigError`."""
 
-    def warm_up(self, workers: "Workers") -> None:
+    def warm_up(self, workers: Workers) -> None:
         """Once every routine is open, get ready for many calls at once."""
 
-    def start(self, call: Call, workers: "Workers") -> None:
+    def start(self, call: Call, workers: Workers) -> None:
         raise NotImplementedError

@@ -108,10 +108,10 @@ class Command(Routine):
         try:
             readers: dict[str, Callable[[bytes], object]] = {"bytes": bytes, "text": bytes.decode, "json": json.loads}
             return encode(readers[self._code.output](written), "its output")
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise CommandFailed(f"the command's output is not {self._code.output}, as its `output` says") from None
 
-    async def _output(self, call: Call, workers: Workers) -> AsyncGenerator[bytes, None]:
+    async def _output(self, call: Call, workers: Workers) -> AsyncGenerator[bytes]:
         try:
             argument, call.argument = call.argument, NOTHING
             read = partial(_input_of, argument, self._as_input)

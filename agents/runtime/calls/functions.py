@@ -27,7 +27,7 @@ def wants_job(function: Callable[..., Any]) -> bool:
     """Only a second argument with no default counts, so `zlib.compress` is not given a `Job` for its level."""
     try:
         signature = inspect.signature(function)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     positional = [p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 and positional[1].default is inspect.Parameter.empty
@@ -169,7 +169,7 @@ async def _one_by_one(parts: Generator[object, Any, object]) -> AsyncGenerator[o
             yield part
 
 
-def _cancel_if_asked(call: Call, task: "asyncio.Task[Any]") -> None:
+def _cancel_if_asked(call: Call, task: asyncio.Task[Any]) -> None:
     if call.cancelled and not task.cancelling():
         task.cancel()
 

@@ -11,6 +11,8 @@ from collections import deque
 from functools import partial
 from typing import Any, ClassVar
 
+lazy import psutil
+
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.runtime.calls.call import CANCELLED, Call, Conversions, Failed, Routine
 from hushmatch.agents.runtime.calls.reaper import Reaper
@@ -29,7 +31,7 @@ EXIT_S = 2.0
 class Pool:
     """`size` is the most workers, or None for one on each core. If a module's functions differ, the least holds."""
 
-    _shared: ClassVar[dict[object, "Pool"]] = {}
+    _shared: ClassVar[dict[object, Pool]] = {}
 
     def __init__(self, source: str | bytes, size: int | None) -> None:
         self._source, self._size = source, size
@@ -43,7 +45,7 @@ class Pool:
         self._due = self._looking = self._closed = False
 
     @classmethod
-    def of(cls, source: str | bytes, size: int | None, user: Workers) -> "Pool":
+    def of(cls, source: str | bytes, size: int | None, user: Workers) -> Pool:
         key = user.loop, source
         pool = cls._shared.get(key) or cls._shared.setdefault(key, cls(source, size))
         pool._size = min(size, pool._size or size) if size else pool._size
@@ -235,7 +237,6 @@ class Pool:
 
 def _copies_that_fit(pid: int) -> int:
     """A model may be large, so new workers take no more than half of the memory that is free."""
-    import psutil
 
     try:
         return int(psutil.virtual_memory().available / 2 / max(1, psutil.Process(pid).memory_info().rss))

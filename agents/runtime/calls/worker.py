@@ -38,8 +38,8 @@ class WorkerProcess:
         self,
         source: str | bytes,
         reaper: Reaper,
-        on_message: Callable[["WorkerProcess", list[Any], bytes], None],
-        on_end: Callable[["WorkerProcess"], None],
+        on_message: Callable[[WorkerProcess, list[Any], bytes], None],
+        on_end: Callable[[WorkerProcess], None],
     ) -> None:
         self.orders: dict[int, Order] = {}
         self.ready = self.retired = self.killed = self.alone = False

@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from importlib import import_module
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from hushmatch.agents.runtime.calls.call import Call, Conversions, Failed, JobFacts
 from hushmatch.agents.runtime.calls.functions import Function
@@ -25,8 +25,6 @@ from hushmatch.agents.runtime.channel import Channel
 from hushmatch.agents.runtime.failures import failed, import_fix
 from hushmatch.agents.runtime.payloads import NOTHING, Payload
 from hushmatch.broker.descriptors import keep_from_forks
-
-T = TypeVar("T")
 
 HAND_BACK_S = 0.05  # A call that has waited this long behind a computation may start sooner in another worker.
 
@@ -57,7 +55,7 @@ class Worker(Workers):
     def report(self, function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments)
 
-    def guard(self, call: Call, function: Callable[[], T]) -> T:
+    def guard[T](self, call: Call, function: Callable[[], T]) -> T:
         with self._lock:
             if call.cancelled:  # So is one that has been handed back.
                 raise Interrupted
@@ -75,7 +73,7 @@ class Worker(Workers):
                 if not self._thread_of.pop(call, None):
                     _raise_in(me, None)  # An interruption that has not yet arrived would hit the next call.
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         self.threads.watch()

@@ -7,17 +7,14 @@ import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from hushmatch.agents.errors import Stopped
 from hushmatch.agents.runtime.calls.call import Call, Failed, JobFacts, Routine
 from hushmatch.agents.runtime.calls.threads import Threads, Work
 from hushmatch.agents.runtime.payloads import Payload
+lazy from hushmatch.agents.runtime.calls.reaper import Reaper
 
-if TYPE_CHECKING:
-    from hushmatch.agents.runtime.calls.reaper import Reaper
-
-T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -25,11 +22,11 @@ HAS_PROCESS_GROUPS = hasattr(os, "killpg")  # Without them, no child could be ma
 SLICE_S = 0.02  # Async functions that compute get this long to start, before the loop turns to anything else.
 
 
-async def contained(work: Awaitable[T]) -> T:
+async def contained[T](work: Awaitable[T]) -> T:
     """Await users' code. An exit or a cancellation of its own making is only a failure, and stops nothing else."""
     try:
         return await work
-    except (Exception, KeyboardInterrupt):
+    except Exception, KeyboardInterrupt:
         raise
     except BaseException as error:
         if isinstance(error, GeneratorExit) and not (error.__traceback__ and error.__traceback__.tb_next):
@@ -57,8 +54,7 @@ class Workers:
         self._loop_woken = self.closed = False
 
     @cached_property
-    def reaper(self) -> "Reaper":
-        from hushmatch.agents.runtime.calls.reaper import Reaper
+    def reaper(self) -> Reaper:
 
         return self.at_close.enter_context(contextlib.closing(Reaper()))
 
@@ -79,7 +75,7 @@ class Workers:
         """From a thread, tell a call's owner of a part or of its end."""
         self.post(function, *arguments)
 
-    def guard(self, call: Call, function: Callable[[], T]) -> T:
+    def guard[T](self, call: Call, function: Callable[[], T]) -> T:
         """Run a call's code on this thread. In the program's own process, nothing can interrupt it."""
         return function()
 
@@ -127,6 +123,6 @@ class Workers:
             function(*arguments)
 
 
-def settle(future: "asyncio.Future[T]", result: T) -> None:
+def settle[T](future: asyncio.Future[T], result: T) -> None:
     if not future.done():
         future.set_result(result)

@@ -40,7 +40,7 @@ class Buyer(Facade[BuyerParts]):
         super().__init__(checked, host, partial(BuyerParts, checked, policy, self._rate))
 
     @both_forms
-    def buy(self, *tasks: Task | str, score: UserFunction | Agreement | None = None) -> AsyncGenerator[Delivery, None]:
+    def buy(self, *tasks: Task | str, score: UserFunction | Agreement | None = None) -> AsyncGenerator[Delivery]:
         """Trade for as long as this is iterated, or until every task has reached its `max_spend`.
 
         `score` rates each delivery's data, from 0 to 1, or is an `Agreement`. Without it, call `rate` at any time.
@@ -108,7 +108,7 @@ class Buyer(Facade[BuyerParts]):
             float(score)
         except OverflowError:
             score = score > 0
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(f"a score must be a number from 0 to 1, not {type(score).__name__}") from None
         driver = runner_of(self).running()
         driver.parts.handover.rate(match, quantise(score))

@@ -59,7 +59,7 @@ class Handover:
         if self._inbox.take_rating(match):
             self._ranking.score(match.task, match.seller, score)
 
-    async def deliveries(self, tasks: Sequence[Task], scorers: Mapping[str, Scorer]) -> AsyncGenerator[Delivery, None]:
+    async def deliveries(self, tasks: Sequence[Task], scorers: Mapping[str, Scorer]) -> AsyncGenerator[Delivery]:
         """`scorers` are by the id of the task, for those that have one."""
         self._life.check()
         call = BuyCall()

@@ -78,7 +78,7 @@ class Scoring:
                 return convert(outcome.value())
         except TimeoutError:
             outcome = Failed(f"it ran for more than {SCORER_S:g} s", "")
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             wanted = "label" if convert is _label else "number"
             fix = "" if routine else f"; give Agreement a function that finds the {wanted} in the data"
             outcome = Failed(f"it gave no {wanted}{fix}", "")
