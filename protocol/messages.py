@@ -36,6 +36,8 @@ class Hello(Message):
 
     nonce: Token = Field(description="Random; the answer repeats it.")
     versions: list[Count] = Field(description="The protocol versions that the sender speaks.")
+    term: bytes = Field(default=b"", description="The `term` of the last `Welcome` that it took, or empty.")
+    last_commit: bytes = Field(default=b"", description="The envelope of the last `Commit` that it has, or empty.")
 
 
 class KindTerms(Model):
@@ -74,6 +76,9 @@ class Welcome(Message):
     nonce: Token = Field(description="From the `Hello`.")
     version: Count = Field(description="The protocol version chosen.")
     session: Count = Field(description="Goes in every later envelope to the coordinator.")
+    term: bytes = Field(description='The term of this session, after a signature over it with the purpose "term".')
+    revocations: Count = Field(description="The version that the coordinator has. A member with a newer one sends it.")
+    tally: dict[Name, Count] = Field(description="The highest of each total that this member has stated.")
     time_ms: Count = Field(description="The coordinator's wall clock, for diagnosis only. No rule depends on it.")
     terms: Terms | None = Field(description="From the manager; nil from the platform.")
     view: View | None = Field(description="For a device, so that a stored pass can be used at once; otherwise nil.")
@@ -101,8 +106,14 @@ class Goodbye(Message):
     """Leaves at once, so that no round waits for the sender."""
 
 
+class Tally(Message):
+    """Leaves totals with the coordinator, which sends the message back once it has stored them."""
+
+    totals: dict[Name, Count] = Field(description="Each only ever grows. Their names are the member's own affair.")
+
+
 class RevocationList(Message):
-    """Passes the site's revocations on to a member that has older ones, or that is itself revoked."""
+    """Passes the site's revocations on to an agent that has older ones, or that is itself revoked."""
 
     signed: bytes = Field(description="As in a `View`. Whoever has newer ones answers with those.")
 
@@ -112,17 +123,20 @@ class Call(Message):
 
 
 class Header(Model):
-    """A round's record in brief. Its hash stands for the whole record."""
+    """A round's record in brief. Its hash stands for the whole record. One of version 1 has no term."""
 
-    round: Count = Field(description="Counts committed rounds from 1.")
+    term: Token = Field(default=b"", description="Its number in 8 bytes, big-endian, then 8 random ones.")
+    since: Count = Field(default=0, description="The first round of that term.")
+    round: Count = Field(description="One more than the round of the last commit that the coordinator knows.")
     attempt: Count = Field(description="Counts proposals for this round from 1.")
-    previous: Hash = Field(description="The hash of the round before; zeros for the first.")
+    previous: Hash = Field(description="The hash of that commit's record; zeros if it knows none.")
     roster: Hash = Field(description="The hash of the standing inputs.")
     body: Hash = Field(description="The hash of this round's own inputs.")
     outcome: Hash = Field(description="The Merkle root of the passes, or of the matched sellers' rows.")
 
     def hash(self) -> bytes:
-        return digest_of("record", self.round, self.attempt, self.previous, self.roster, self.body, self.outcome)
+        fields = self.round, self.attempt, self.previous, self.roster, self.body, self.outcome
+        return digest_of("record", *fields, *((self.term, self.since) if self.term else ()))
 
 
 class Proposal(Message):

@@ -27,7 +27,7 @@ class Output:
 
     def __init__(self, writes: Writes, most_bytes: int, random_bytes: Callable[[int], bytes]) -> None:
         self.writes, self.most_bytes = writes, most_bytes
-        self.signed: list[tuple[str, bytes]] = []
+        self.whole: list[tuple[str, bytes]] = []
         self.sealed: dict[Path, None] = {}
         self.probes: list[bytes] = []
         self.tick_at = math.inf
@@ -62,8 +62,9 @@ class Output:
         else:
             self.send(peer, message, payload_bytes).remember([sort])
 
-    def send_signed(self, recipient: str, envelope: bytes) -> None:
-        self.signed.append((recipient, envelope))
+    def send_whole(self, recipient: str, envelope: bytes) -> None:
+        """Queue an envelope that is already signed or sealed, and belongs to no path."""
+        self.whole.append((recipient, envelope))
 
     def wake_at(self, at: float) -> None:
         """Ask for a tick by this time. A tick cancels all later requests, so each part asks again in its own."""

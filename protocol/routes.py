@@ -6,6 +6,7 @@ from hushmatch.protocol import messages as shared
 from hushmatch.protocol.asks import messages as asks
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.offloading import messages as offloading
+from hushmatch.protocol.succession import messages as succession
 from hushmatch.protocol.trading import messages as trading
 from hushmatch.protocol.values import Role
 
@@ -31,6 +32,7 @@ FROM_MEMBERS: list[Pair] = [("device", "manager"), *FROM_VOTERS]
 TO_TRADERS: list[Pair] = [("platform", "buyer"), ("platform", "seller")]
 TO_MEMBERS = [(to, sender) for sender, to in FROM_MEMBERS]
 BETWEEN_MEMBERS: list[Pair] = [("device", "supplier"), ("supplier", "device"), ("buyer", "seller"), ("seller", "buyer")]
+BETWEEN_COORDINATORS: list[Pair] = [("manager", "manager"), ("platform", "platform")]
 BETWEEN_AGENTS: Pair = ("agent", "agent")
 
 ROUTES: dict[type[Message], Route] = {
@@ -40,7 +42,10 @@ ROUTES: dict[type[Message], Route] = {
     shared.Heartbeat: _sealed(*FROM_MEMBERS),
     shared.Goodbye: _sealed(*FROM_MEMBERS),
     shared.View: _sealed(*TO_MEMBERS),
-    shared.RevocationList: _sealed(("device", "supplier"), ("supplier", "device"), BETWEEN_AGENTS),
+    shared.Tally: _sealed(("device", "manager"), ("manager", "device"), ("buyer", "platform"), ("platform", "buyer")),
+    shared.RevocationList: _sealed(
+        ("device", "supplier"), ("supplier", "device"), BETWEEN_AGENTS, *FROM_MEMBERS, *BETWEEN_COORDINATORS
+    ),
     shared.Call: _signed(("manager", "supplier"), *TO_TRADERS),
     shared.Ack: _sealed(*FROM_VOTERS),
     shared.Refusal: _sealed(*FROM_VOTERS),
@@ -50,6 +55,9 @@ ROUTES: dict[type[Message], Route] = {
     shared.Chunk: _sealed(("device", "supplier"), ("supplier", "device"), ("seller", "buyer"), BETWEEN_AGENTS),
     shared.Inquiry: _signed(("operator", "manager"), ("operator", "platform")),
     shared.Status: _sealed(("manager", "operator"), ("platform", "operator")),
+    succession.Beacon: _sealed(*BETWEEN_COORDINATORS),
+    succession.CopyRequest: _sealed(*BETWEEN_COORDINATORS),
+    succession.Copy: _sealed(*BETWEEN_COORDINATORS),
     offloading.Offer: _sealed(("supplier", "manager")),
     offloading.Tenders: _sealed(("manager", "supplier")),
     offloading.Bids: _sealed(("supplier", "manager")),

@@ -70,6 +70,10 @@ class AgentConfig(Settings):
         """The file that this was read from."""
         return self._source
 
+    @property
+    def name(self) -> str:
+        return self.identity.codec().me.name
+
     def topics(self) -> Topics:
         me = self.identity.codec().me
         return Topics(self.broker.prefix, me.zone, me.role, me.name)
@@ -87,6 +91,11 @@ class CoordinatorConfig(AgentConfig):
     standby: Name | None = None
     deadline_s: Seconds = 1
     revocations: ConfigPath | None = None
+
+    @property
+    def name(self) -> str:
+        """To all others, a standby has its coordinator's name and key."""
+        return self.standby or self.role
 
 
 def require_distinct(key: str, names: list[str]) -> None:

@@ -1,91 +1,125 @@
-"""Puts a coordinator's sessions and rounds on the driver."""
+"""Puts a coordinator's terms, sessions and rounds on the driver."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from hushmatch.agents.config.base import CoordinatorConfig
 from hushmatch.agents.errors import StorageError
+from hushmatch.agents.runtime.mirror import Mirror
 from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.round_log import RoundLog
 from hushmatch.agents.runtime.status import MarketStatus
 from hushmatch.agents.runtime.wiring import Services, Wiring
-from hushmatch.protocol.envelope import read_commit
-from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.messages import Ack, Goodbye, Heartbeat, Hello, Inquiry, Refusal, Terms
-from hushmatch.protocol.records import Record
+from hushmatch.protocol.envelope import Envelope, read_commit
+from hushmatch.protocol.errors import Revoked, Violation
+from hushmatch.protocol.messages import Ack, Goodbye, Heartbeat, Hello, Inquiry, Refusal, RevocationList, Tally, Terms
+from hushmatch.protocol.revocations import take_revocations
 from hushmatch.protocol.rounds.chain import Chain
 from hushmatch.protocol.rounds.coordinator import Rounds
 from hushmatch.protocol.rounds.drafts import CoordinatorMarket
 from hushmatch.protocol.sessions.coordinator import Members
+from hushmatch.protocol.sessions.tallies import TALLIES, Tallies
+from hushmatch.protocol.succession.messages import Beacon, Copy, CopyRequest
+from hushmatch.protocol.succession.office import KNOWN, Known, Office
 
 RECALLED_ROUNDS = 64
 
-BOOTS = Record("agent", "boot", int)
-
 
 class Coordination:
-    """A market is built on `members`, and then given to `run`."""
+    """A market is built on `members` and `office`, and then given to `run`."""
 
     def __init__(self, services: Services, config: CoordinatorConfig, terms: Terms | None) -> None:
-        self._services, self._config = services, config
-        boot = (services.store.load(BOOTS) or 0) + 1
-        services.store.save(BOOTS, boot)
-        self.members = Members(services.codec, services.out, boot, terms, services.host.wall_s)
+        self._services, self._config, self._log = services, config, RoundLog(services.store)
+        store, codec, out, host = services.store, services.codec, services.out, services.host
+        self._chain, self._tallies = self._resume(), Tallies(partial(store.get, TALLIES), out)
+        known = store.load(KNOWN) or Known()
+        self.office = Office(config.name, known, self._chain, codec, services.connection, out, host.token)
+        self.members = Members(codec, out, self._tallies, terms, host.wall_s)
 
-    def run(self, market: CoordinatorMarket[Any], describe: Callable[[], dict[str, object]]) -> Wiring:
-        """`describe` adds the market's own figures to the status."""
-        services, members, log = self._services, self.members, RoundLog(self._services.store)
-        codec, out = services.codec, services.out
+    def run(
+        self, market: CoordinatorMarket[Any], describe: Callable[[], dict[str, object]], learned: Collection[str] = ()
+    ) -> Wiring:
+        """`describe` adds the market's own figures to the status. Standbys are sent the shelves named in `learned`."""
+        services, members, office = self._services, self.members, self.office
+        codec, out, own_topic = services.codec, services.out, self._config.topics().probe
         self.rounds = rounds = Rounds(
             market,
-            self._resume(log),
-            log.append,
+            self._chain,
+            self._log.append,
             members.is_only_one,
             self._config.deadline_s,
             codec,
             services.connection,
             out,
         )
-        self.status = MarketStatus(members, rounds, describe, services.host.wall_s, out)
+        self.status = MarketStatus(office, members, rounds, describe, services.host.wall_s, out)
+        mirror = Mirror([TALLIES.name, *learned], office, self._chain, services.store)
+        services.store.on_commit.append(mirror.committed)
         members.on_departure.append(rounds.departed)
-        revocations = RevocationFile(self._config.revocations, codec, out, members.drop_revoked)
+        office.on_term.append(self._change_term)
+        office.on_rival.append(members.call_voters)
+        revocations = RevocationFile(self._config.revocations, codec, out, self._drop_revoked)
         revocations.tick(services.turns.now)
         return Wiring(
             handlers=[
-                (Hello, members.on_hello),
+                (Hello, self._on_hello),
                 (Heartbeat, members.on_heartbeat),
                 (Heartbeat, rounds.commits.on_heartbeat),
                 (Goodbye, members.on_goodbye),
+                (Tally, self._tallies.on_tally),
+                (RevocationList, self._on_revocation_list),
                 (Ack, rounds.on_ack),
                 (Refusal, rounds.on_refusal),
                 (Inquiry, self.status.on_inquiry),
+                (Beacon, office.on_beacon),
+                (Beacon, mirror.on_beacon),
+                (CopyRequest, mirror.on_request),
+                (Copy, mirror.on_copy),
             ],
+            hears=[lambda topic: office.leads or topic == own_topic],
             admit=[members.admit],
             from_revoked=[members.from_revoked],
             unreadable=[members.unreadable],
             wills=[members.on_will],
-            connected=[members.connected, rounds.connected],
-            echoed=[rounds.echoed],
-            tick=[revocations.tick, members.tick, rounds.tick],
+            connected=[office.connected, members.connected, rounds.connected],
+            echoed=[office.echoed, rounds.echoed],
+            tick=[office.tick, revocations.tick, members.tick, rounds.tick],
             step=[rounds.step],
             leave=[rounds.leave],
             busy=[rounds.busy],
         )
 
-    def recall_commits(self) -> None:
-        """For a market that sends commits only to voters, who may have missed the last before a restart."""
-        log = RoundLog(self._services.store)
-        last = log.span()[1]
-        for logged in log.rounds(last - RECALLED_ROUNDS + 1, last):
-            with contextlib.suppress(Violation):  # Damage is for the audit to report.
-                self.rounds.commits.recall(logged.signatures(), logged.round, logged.signed_commit)
+    def _on_hello(self, envelope: Envelope, hello: Hello) -> None:
+        if self.office.may_welcome(envelope, hello):
+            self.rounds.commits.on_hello(envelope, hello)
+            self.members.on_hello(envelope, hello)
 
-    def _resume(self, log: RoundLog) -> Chain:
-        if not (last_commit := log.last_commit()):
+    def _change_term(self, term: bytes, now: float) -> None:
+        if term:
+            last = self._log.span()[1]
+            self.rounds.commits.begin(self._log.last_commits(last - RECALLED_ROUNDS + 1, last))
+            self.members.begin(term, self._services.host.number(52), now)
+        else:
+            self.rounds.term_ended(now)
+            self.members.dismiss(now)
+
+    def _on_revocation_list(self, envelope: Envelope, revocations: RevocationList) -> None:
+        if revocations.signed and take_revocations(self._services.codec, self._services.store, revocations.signed):
+            self._services.out.note("has taken newer revocations from %s", envelope.sender.name)
+            self._drop_revoked(envelope.received_at)
+
+    def _drop_revoked(self, now: float) -> None:
+        if (codec := self._services.codec).is_revoked(codec.me):
+            raise Revoked(f"{self._config.name} has been revoked; enroll it again")
+        self.members.drop_revoked(now)
+
+    def _resume(self) -> Chain:
+        if not (last_commit := self._log.last_commit()):
             return Chain()
         try:
             header = read_commit(last_commit, self._services.codec.me.sign_key)
         except Violation:
-            raise StorageError(f"{log.store.path}: its last round was not signed with this agent's key") from None
+            path = self._log.store.path
+            raise StorageError(f"{path}: its last round was not signed with this agent's key") from None
         return Chain(header.round, header.hash(), last_commit)

@@ -52,7 +52,7 @@ class Driver[P: Parts]:
 
     def __init__(self, config: AgentConfig, host: Host, assemble: Callable[[Services], P]) -> None:
         self._config, self._topics, codec = config, config.topics(), config.identity.codec(host.token)
-        name, self._probe_topic = self._topics.name, self._topics.probe
+        name, self._probe_topic = config.name, self._topics.probe
         try:
             self._link = host.link(config.broker, self._topics)
         except OSError as error:
@@ -65,7 +65,7 @@ class Driver[P: Parts]:
             self._out = out = Output(store, config.broker.max_payload_bytes, host.token)
             self.sender = Sender(self._link, self._topics, codec, out)
             self._turns = Turns(self._act, life, store, out, self.sender, self._log)
-            self._connection = Connection(name, config.identity.sign_seed, host.token(8), out)
+            self._connection = Connection(name, config.identity.sign_seed + name.encode(), host.token(8), out)
             self._transfers = transfers = Transfers(self._connection, out)
             self.services = Services(
                 host,
@@ -254,6 +254,9 @@ class Driver[P: Parts]:
 
     def _take_envelope(self, topic: str, raw: bytes, direct: bool, now: float) -> None:
         wiring, counters = self._wiring, self._out.counters
+        for hears in wiring.hears:
+            if not hears(topic):
+                return
         try:
             if (envelope := self._gate.open(topic, raw, now)) is None:
                 return

@@ -40,6 +40,7 @@ class Runner[P: Parts]:
 
     def __init__(self, config: AgentConfig, host: Host | None, assemble: Callable[[Services], P]) -> None:
         self.config, self.host, self.topics = config, host or Host(), config.topics()
+        self.name = config.name
         self.driver: Driver[P] | None = None
         self.portal: Portal | None = None
         self.was_entered = False
@@ -49,7 +50,7 @@ class Runner[P: Parts]:
     def started(self) -> Driver[P]:
         """The latest run's driver, which may have stopped."""
         if not self.driver:
-            raise Stopped(f"{self.topics.name} has not been started; use it inside `with` or `async with`")
+            raise Stopped(f"{self.name} has not been started; use it inside `with` or `async with`")
         return self.driver
 
     def running(self) -> Driver[P]:
@@ -60,7 +61,7 @@ class Runner[P: Parts]:
 
     async def enter(self, wait: bool = True) -> None:
         if self.driver and self.driver.life.running:
-            raise IdentityInUse(f"{self.topics.name} is already running")
+            raise IdentityInUse(f"{self.name} is already running")
         require_selector()
         self.was_entered = True
         if self.portal and self.portal.closed:
@@ -86,7 +87,7 @@ class Facade[P: Parts]:
     @property
     def name(self) -> str:
         """The name that this agent was enrolled under."""
-        return runner_of(self).topics.name
+        return runner_of(self).name
 
     async def __aenter__(self) -> Self:
         await runner_of(self).enter()

@@ -7,11 +7,12 @@ from typing import Any
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import ForkDetected, HushmatchError
-from hushmatch.protocol.messages import Call, Commit, Echo, Notice, Proposal, View, Welcome
-from hushmatch.protocol.rounds.history import EARLIER_KEYS, FORKS, LAST_COMMIT, History
+from hushmatch.protocol.messages import Call, Commit, Echo, Notice, Proposal, Tally, View, Welcome
+from hushmatch.protocol.rounds.history import FOLLOWED, FORKS, LEFT_TERMS, NUMBERING, History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
 from hushmatch.protocol.sessions.member import Session
+from hushmatch.protocol.sessions.tallies import OwnTally
 from hushmatch.protocol.values import pack
 
 
@@ -20,8 +21,15 @@ class Membership:
         store, self._store, self._transfers = services.store, services.store, services.transfers
         self._turns, self._out = services.turns, services.out
         self._proof_file = store.path.with_suffix(".fork")
-        earlier_keys, last, forks = store.load(EARLIER_KEYS) or 0, store.load(LAST_COMMIT), dict(store.items(FORKS))
-        self.history = History(services.codec, store, earlier_keys, last, forks, str(self._proof_file))
+        self.history = History(
+            services.codec,
+            services.out,
+            store.load(NUMBERING) or 0,
+            store.load(FOLLOWED),
+            store.load(LEFT_TERMS) or [],
+            dict(store.items(FORKS)),
+            str(self._proof_file),
+        )
         self.session = session = Session(
             services.codec, self.history, services.connection, services.out, services.host.token
         )
@@ -39,6 +47,12 @@ class Membership:
             leave=[session.leave],
             abort=[self._keep_proof],
         )
+
+    def tallying(self, tally: OwnTally) -> Wiring:
+        """The wiring of a member that has a budget."""
+        self.session.on_welcomed.append(tally.welcomed)
+        self._store.on_commit.append(tally.committed)
+        return Wiring(handlers=[(Tally, tally.on_tally)], step=[tally.step])
 
     def voting(self, standing: Standing[Any], voter: Voter[Any], proposal: type[Proposal]) -> Wiring:
         """The wiring of a member that also votes, on proposals of this kind."""

@@ -48,9 +48,9 @@ class Sender:
 
     def send_all(self, now: float) -> None:
         out = self._out
-        if signed := out.signed:
-            out.signed = []
-            for recipient, raw in signed:
+        if whole := out.whole:
+            out.whole = []
+            for recipient, raw in whole:
                 self.publish(recipient, raw)
         if sealed := out.sealed:
             out.sealed = {}

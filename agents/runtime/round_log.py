@@ -1,10 +1,12 @@
 """A coordinator's log of committed rounds."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol import limits
+from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.records import Record
 from hushmatch.protocol.rounds.drafts import CommittedRound
 from hushmatch.protocol.values import pack, unpack
@@ -38,8 +40,8 @@ class RoundLog:
     def append(self, committed: CommittedRound) -> None:
         header, signed_commit, roster, body, acks, inputs = committed
         self.store.execute("INSERT INTO rounds VALUES (?, ?, ?, ?)", (header.round, signed_commit, body, pack(acks)))
-        in_use = {header.roster, *inputs}
-        for hash in in_use - self._in_use if header.round % RESTATE_EVERY else in_use:
+        in_use, restates = {header.roster, *inputs}, header.round == header.since or not header.round % RESTATE_EVERY
+        for hash in in_use if restates else in_use - self._in_use:
             data = roster if hash == header.roster else pack(inputs[hash])
             self.store.execute("INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)", (hash, header.round, data))
         self._in_use = in_use
@@ -48,6 +50,14 @@ class RoundLog:
         return next(
             (row[0] for row in self.store.query("SELECT signed_commit FROM rounds ORDER BY round DESC LIMIT 1")), None
         )
+
+    def last_commits(self, first: int, last: int) -> dict[str, bytes]:
+        """For each voter in these rounds, the commit of the last that it voted in."""
+        commits: dict[str, bytes] = {}
+        for logged in self.rounds(first, last):
+            with contextlib.suppress(Violation):  # Damage is for the audit to report.
+                commits.update(dict.fromkeys(logged.signatures(), logged.signed_commit))
+        return commits
 
     def span(self) -> tuple[int, int]:
         """The first and last rounds held; (1, 0) if there are none."""

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -41,6 +41,7 @@ _PUT = (
     "INSERT INTO state VALUES (?, ?, ?, ?) "
     "ON CONFLICT (shelf, key) DO UPDATE SET checksum = excluded.checksum, value = excluded.value"
 )
+_DELETE = "DELETE FROM state WHERE shelf = ? AND key = ?"
 _GET = "SELECT checksum, value FROM state WHERE shelf = ? AND key = ?"
 
 
@@ -50,6 +51,7 @@ class Store(Writes):
     def __init__(self, database: sqlite3.Connection, path: Path, lock: int | None = None) -> None:
         super().__init__()
         self.path = path
+        self.on_commit: list[Callable[[Iterable[tuple[str, Hashable]], Urgency], None]] = []
         self._database, self._lock = database, lock
         self._synced: bool | None = None
         if lock is not None:
@@ -107,11 +109,22 @@ class Store(Writes):
 
     def items[K: Hashable, V](self, shelf: Shelf[K, V]) -> list[tuple[K, V]]:
         """All that a shelf has committed."""
-        rows = self.query("SELECT key, checksum, value FROM state WHERE shelf = ?", shelf.name)
-        return [
-            (self._decode(key, shelf.key_type), self._checked(checksum, data, shelf.value_type))
-            for key, checksum, data in rows
-        ]
+        rows = self.packed_items(shelf.name)
+        return [(self._decode(key, shelf.key_type), self._decode(data, shelf.value_type)) for key, data in rows]
+
+    def packed_items(self, shelf: str) -> list[tuple[bytes, bytes]]:
+        """A shelf's committed keys and values as they are stored, to be given to another store's `put_packed`."""
+        rows = self.query("SELECT key, checksum, value FROM state WHERE shelf = ?", shelf)
+        return [(key, self._whole(checksum, data)) for key, checksum, data in rows]
+
+    def packed(self, shelf: str, key: bytes) -> bytes | None:
+        return next((self._whole(*row) for row in self.query(_GET, shelf, key)), None)
+
+    def put_packed(self, shelf: str, key: bytes, data: bytes | None) -> None:
+        if data is None:
+            self.execute(_DELETE, (shelf, key), Urgency.WRITTEN)
+        else:
+            self.execute(_PUT, (shelf, key, zlib.crc32(data), data), Urgency.WRITTEN)
 
     def query(self, sql: str, *values: object) -> Iterator[Any]:
         try:
@@ -127,7 +140,7 @@ class Store(Writes):
             self._begin(self.urgency is Urgency.SYNCED)
             for (shelf, key), value in self.values.items():
                 if value is DELETED:
-                    self._database.execute("DELETE FROM state WHERE shelf = ? AND key = ?", (shelf, pack(key)))
+                    self._database.execute(_DELETE, (shelf, pack(key)))
                 else:
                     data = pack(value)
                     self._database.execute(_PUT, (shelf, pack(key), zlib.crc32(data), data))
@@ -137,7 +150,10 @@ class Store(Writes):
         except sqlite3.Error as error:
             self._database.rollback()
             raise StorageError(f"{self.path}: cannot be written: {error}") from None
+        keys, urgency = self.values, self.urgency
         self.values, self.rows, self.urgency = {}, [], Urgency.LAZY
+        for listener in self.on_commit:
+            listener(keys, urgency)
 
     def _begin(self, synced: bool) -> None:
         if synced != self._synced:
@@ -151,14 +167,12 @@ class Store(Writes):
     def _find[V](self, shelf: str, key: Hashable, value_type: type[V]) -> V | None:
         if (shelf, key) in self.values:
             return None if (value := self.values[shelf, key]) is DELETED else cast(V, value)
-        for checksum, data in self.query(_GET, shelf, pack(key)):
-            return self._checked(checksum, data, value_type)
-        return None
+        return None if (data := self.packed(shelf, pack(key))) is None else self._decode(data, value_type)
 
-    def _checked[V](self, checksum: int, data: bytes, value_type: type[V]) -> V:
+    def _whole(self, checksum: int, data: object) -> bytes:
         if not isinstance(data, bytes) or zlib.crc32(data) != checksum:
             raise _damaged(self.path, "a value fails its checksum")
-        return self._decode(data, value_type)
+        return data
 
     def _decode[V](self, data: bytes, value_type: type[V]) -> V:
         try:

@@ -48,6 +48,8 @@ class Wiring:
 
     # Each message goes to the handlers listed for its type.
     handlers: Sequence[tuple[type[Message], MessageHandler]] = field(default_factory=list)
+    # All of these must agree before an envelope from this topic is even opened.
+    hears: Sequence[Callable[[str], bool]] = field(default_factory=list)
     # All of these must agree before an authenticated envelope's messages are handled.
     admit: Sequence[Callable[[Envelope], bool]] = field(default_factory=list)
     # An envelope was dropped because its sender is revoked, or because of this violation.

@@ -105,6 +105,8 @@ def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
             f"{v.zone} {v.coordinator}: "
             + (f"round {v.bad_round} is the first bad one: {v.problem}" if v.problem else held)
         )
+        for gap in v.gaps:
+            print(f"  {gap}")
     raise typer.Exit(not ok)
 
 

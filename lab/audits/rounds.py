@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from hushmatch.agents.config.base import AgentConfig
@@ -12,6 +12,7 @@ from hushmatch.agents.errors import ConfigError, StorageError
 from hushmatch.agents.runtime.round_log import CHECKPOINT, LoggedRound, RoundLog
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
+from hushmatch.lab.audits.continuity import Continuity
 from hushmatch.lab.audits.trades import TradeAudit, Voters
 from hushmatch.lab.audits.version_1 import Selection
 from hushmatch.protocol.envelope import read_commit
@@ -21,8 +22,9 @@ from hushmatch.protocol.identity import Credential, detach, verify
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
 from hushmatch.protocol.offloading.passes import Fleet
-from hushmatch.protocol.rounds.history import FORKS, LAST_COMMIT
+from hushmatch.protocol.rounds.history import FOLLOWED, FORKS
 from hushmatch.protocol.sessions.coordinator import CREDENTIALS
+from hushmatch.protocol.succession.office import KNOWN, Known
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
 from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack, validate
 
@@ -43,6 +45,7 @@ class Verdict:
     last_round: int
     bad_round: int | None = None
     problem: str | None = None
+    gaps: list[str] = field(default_factory=list)  # These lie between terms, overlaps among them, and prove nothing.
 
 
 class LogAudit:
@@ -58,30 +61,24 @@ class LogAudit:
     ) -> Verdict:
         """`witnessed` holds commits that members kept, read before this call. They expose a log that was cut short."""
         me, last = self._me, self.log.span()[1]
-        first = round = 1
+        first, chain = 1, Continuity(0, NOTHING, [])
         try:
             checkpoint = self._checkpoint()
-            first = round = checkpoint.round + 1
-            previous, last = checkpoint.record, max(last, checkpoint.round)
+            first, last = checkpoint.round + 1, max(last, checkpoint.round)
+            chain = Continuity(checkpoint.round, checkpoint.record, [])
             self._read_credentials()
-            seen = [(name, read_commit(signed, me.sign_key)) for name, signed in witnessed]
+            chain.witnessed += [(name, read_commit(signed, me.sign_key), signed) for name, signed in witnessed]
             for logged in self.log.rounds(first, last):
-                if logged.round != round:
-                    break
-                previous = self._check(logged, previous)
-                if other := next(
-                    (name for name, header in seen if header.round == round and header.hash() != previous), None
-                ):
-                    raise Violation("fork", f"{other} holds another commit for this round")
-                progress(round - first + 1, last - first + 1)
-                round += 1
-            if round <= last or (last and round == first and checkpoint.round):
+                chain.reach(header := self._header(logged))
+                self._check(logged, header)
+                chain.take(header)
+                progress(logged.round - first + 1, last - first + 1)
+            if chain.round < last or 0 < checkpoint.round == chain.round:
                 raise Violation("missing", "the round is not in the log")
-            if ahead := next((name for name, header in seen if header.round > last), None):
-                raise Violation("missing", f"the log ends, but {ahead} holds a later commit")
+            chain.end((self.log.store.load(KNOWN) or Known()).led)
         except (Violation, StorageError) as error:
-            return Verdict(me.zone, me.role, first, last, round, str(error))
-        return Verdict(me.zone, me.role, first, last)
+            return Verdict(me.zone, me.role, first, last, chain.round + 1, str(error), chain.gaps)
+        return Verdict(me.zone, me.role, first, last, gaps=chain.gaps)
 
     def header(self, round: int) -> Header:
         return read_commit(next(self.log.rounds(round, round)).signed_commit, self._me.sign_key)
@@ -99,12 +96,15 @@ class LogAudit:
             if (credential := Credential.read(signed, self._site_key)).zone == self._me.zone:
                 self._keys[credential.role, credential.name].append(credential.sign_key)
 
-    def _check(self, logged: LoggedRound, previous: bytes) -> bytes:
+    def _header(self, logged: LoggedRound) -> Header:
         if not all(isinstance(part, bytes) for part in (logged.signed_commit, logged.body, logged.acks)):
             raise Violation("malformed", "the stored round is damaged")
         header = read_commit(logged.signed_commit, self._me.sign_key)
-        if header.round != logged.round or header.previous != previous:
+        if header.round != logged.round:
             raise Violation("chain", "it does not follow the round before")
+        return header
+
+    def _check(self, logged: LoggedRound, header: Header) -> None:
         if digest("body", logged.body) != header.body:
             raise Violation("record", "its inputs are not those that were signed")
         voters = (self._offloading if self._me.role == "manager" else self._trades.check)(header, logged.body)
@@ -114,7 +114,6 @@ class LogAudit:
         for voter in voters:
             if not any(_signs(key, "ack", record, acks.get(voter[1])) for key in self._keys[voter]):
                 raise Violation("unacknowledged", f"{voter[1]} did not acknowledge it")
-        return record
 
     def _offloading(self, header: Header, body: bytes) -> Voters:
         if isinstance(fields := unpack(body), dict) and "free" in fields:
@@ -173,7 +172,7 @@ def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, byte
                 contextlib.suppress(ConfigError, StorageError),
                 contextlib.closing(Store.inspect(load_config(site.path(agent.name)).store)) as store,
             ):
-                credential, last = store.load(LAST_COMMIT) or (b"", b"")
+                credential, last, _ = store.load(FOLLOWED) or (b"", b"", b"")
                 commits = [last] if last and credential == coordinator.identity.credential else []
                 yield from ((agent.name, commit) for commit in (*commits, *(store.get(FORKS, me.sign_key) or ())))
 

@@ -36,6 +36,7 @@ class TradeAudit:
         self._interest, self._catalog = Interest(), Catalog([])
         self._sheets: dict[bytes, Sheet] = {}
         self._commitments: dict[str, bytes] = {}
+        self._term = b""
         self._page = lru_cache(4096)(self._read_page)
         self._sellers = lru_cache(64)(lambda hash: self._opened(SellerList, hash).names)
         self._rankings = lru_cache(1024)(self._read_rankings)
@@ -50,7 +51,7 @@ class TradeAudit:
             return market.voters
         body = Matching(validate(TradeBody, fields), header.outcome).body
         rankings, wants = self._list(body), [count for own in body.wants for count in own]
-        present = self._seat(parse(TradeRoster, self._roster(header.roster)))
+        present = self._seat(parse(TradeRoster, self._roster(header.roster)), header.term)
         matches = match_market(header.round, self._catalog.tasks, rankings, wants, self._interest, present)
         if rows_of(rankings, matches, wants) != (body.sellers, body.suitors, body.matches):
             raise Violation("outcome", "the matching is not the stable one that is best for the tasks")
@@ -78,7 +79,7 @@ class TradeAudit:
             rankings += own or [()] * len(ids)
         return rankings
 
-    def _seat(self, roster: TradeRoster) -> set[str]:
+    def _seat(self, roster: TradeRoster, term: bytes) -> set[str]:
         """Take in the sellers that have changed since the round before, and return those that are present."""
         sheets = {hash: self._sheets.get(hash) or self._opened(Sheet, hash) for hash in roster.sheets}
         commitments = {name: own for sheet in sheets.values() for name, own in sheet.commitments.items()}
@@ -86,12 +87,15 @@ class TradeAudit:
             raise Violation("record", "the roster does not list each seller once")
         for name in self._commitments.keys() - commitments.keys():
             self._interest.remove(name)
-        for name, commitment in sorted(commitments.items() - self._commitments.items()):
+        checked = self._commitments if term == self._term else {}
+        for name, commitment in sorted(commitments.items() - checked.items()):
             preferences = self._opened(Preferences, commitment)
-            if preferences.seller != name or not self._has_waived(name, commitment, preferences.waiver):
+            if (preferences.seller, preferences.term) != (name, term) or not self._has_waived(
+                name, commitment, preferences.waiver
+            ):
                 raise Violation("unacknowledged", f"{name} did not sign the preferences that stand for its vote")
             self._interest.add(preferences)
-        self._sheets, self._commitments = sheets, commitments
+        self._sheets, self._commitments, self._term = sheets, commitments, term
         seated = zip(sheets.values(), roster.away, strict=True)
         return {name for sheet, away in seated for bit, name in enumerate(sheet.commitments) if not away >> bit & 1}
 

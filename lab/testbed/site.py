@@ -112,7 +112,7 @@ class MemorySite:
 
     async def start[A: Facade[Any]](self, agent: A) -> A:
         """Start an agent made from `config`. One that has run before under its name gets its store back."""
-        runner, machine = runner_of(agent), self.machine(name := runner_of(agent).topics.name)
+        runner, machine = runner_of(agent), self.machine(name := agent.name)
         runner.host, machine.dead = machine, False
         machine.on_crash = lambda crash: runner.driver.life.fail(crash) if runner.driver else None
         await agent.__aenter__()

@@ -189,7 +189,7 @@ class Asker:
                 contact.nonce, contact.lookup_at, contact.lookup_gap_s = self._random_bytes(16), now, FIRST_LOOKUP_GAP_S
             if now >= contact.lookup_at - 1e-6:
                 lookup = Lookup(revocations=self._codec.revocations.version, nonce=contact.nonce)
-                self._out.send_signed(contact.name, self._codec.sign(lookup))
+                self._out.send_whole(contact.name, self._codec.sign(lookup))
                 contact.lookup_at = now + contact.lookup_gap_s
                 contact.lookup_gap_s = min(2 * contact.lookup_gap_s, limits.RESEND_S)
             self._out.wake_at(contact.lookup_at)

@@ -1,12 +1,11 @@
 """Gets each commit to its own voters, in a market whose other members are not to hear of it."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Envelope
-from hushmatch.protocol.messages import Heartbeat
+from hushmatch.protocol.messages import Heartbeat, Hello
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.sessions.seat import Seat
 
@@ -24,6 +23,7 @@ class Commits:
         self._out = out
         self._unconfirmed: dict[str, Unconfirmed] = {}
         self._unsent: dict[str, bytes] = {}
+        self._recalled: Mapping[str, bytes] = {}
 
     def add(self, voters: Iterable[Seat], round: int, signed_commit: bytes, now: float) -> None:
         for seat in voters:
@@ -31,9 +31,14 @@ class Commits:
             self._unconfirmed[seat.peer.name] = Unconfirmed(round, signed_commit, lost_at)
             self._unsent[seat.peer.name] = signed_commit
 
-    def recall(self, voters: Iterable[str], round: int, signed_commit: bytes) -> None:
-        """For a round from before a restart."""
-        self._unconfirmed.update(dict.fromkeys(voters, Unconfirmed(round, signed_commit, -math.inf)))
+    def begin(self, recalled: Mapping[str, bytes]) -> None:
+        """A new term. `recalled` has each voter's last commit from before it, which the voter may have missed."""
+        self._unconfirmed, self._unsent, self._recalled = {}, {}, recalled
+
+    def on_hello(self, envelope: Envelope, hello: Hello) -> None:
+        """This goes ahead of the `Welcome`, after which the voter would no longer act on it."""
+        if (signed_commit := self._recalled.get(name := envelope.sender.name, hello.last_commit)) != hello.last_commit:
+            self._out.send_whole(name, signed_commit)
 
     def carry(self, seat: Seat) -> bytes:
         """The commit that a proposal to this voter must bring with it, if any."""
@@ -42,7 +47,7 @@ class Commits:
 
     def send(self) -> None:
         for name, signed_commit in self._unsent.items():
-            self._out.send_signed(name, signed_commit)
+            self._out.send_whole(name, signed_commit)
         self._unsent.clear()
 
     def on_heartbeat(self, envelope: Envelope, heartbeat: Heartbeat) -> None:

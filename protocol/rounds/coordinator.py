@@ -72,6 +72,7 @@ class Rounds[T]:
             "tell the market": self._tell_the_market,
             "abandon it and back that voter off": self._back_the_dropout_off,
             "abandon it and back the silent off": self._back_the_silent_off,
+            "abandon it": lambda attempt, now: self._abandon(attempt, [], "", now),
             "probe its link": self._probe,
             "repeat Proposal": self._repeat,
             "restart the deadline": self._restart_the_deadline,
@@ -85,7 +86,7 @@ class Rounds[T]:
             self._called.pop()
         if self.state == "calling" and (not self._called or now >= self._call_ends_at - 1e-6):
             self._machine.fire(self, "all answered, or time is up", now)
-        if self.state == "collecting" and not self._leaving and not self._connection.problem:
+        if self.state == "collecting" and self.chain.term and not self._leaving and not self._connection.problem:
             self._start(self._market.collect(now), now)
         self.commits.send()
 
@@ -113,6 +114,10 @@ class Rounds[T]:
         if (attempt := self._attempt) and name in self.chain.awaited:
             attempt.dropout = name, reason
             self._machine.fire(self, "a Refusal or a departure", attempt, now)
+
+    def term_ended(self, now: float) -> None:
+        if self.state != "collecting":
+            self._machine.fire(self, "its term ends", self._attempt, now)
 
     def connected(self, now: float) -> None:
         if self._attempt:
@@ -186,7 +191,7 @@ class Rounds[T]:
         self.chain.commit(signed_commit)
         self._keep(CommittedRound(header, signed_commit, draft.roster, draft.body, self.chain.acks, draft.inputs))
         if draft.broadcast:
-            self._out.send_signed(self._everyone, signed_commit)
+            self._out.send_whole(self._everyone, signed_commit)
         else:
             self.commits.add(draft.voters, header.round, signed_commit, now)
         for seat in draft.voters:

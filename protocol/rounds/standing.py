@@ -23,7 +23,8 @@ class Standing[S: StandingInput]:
         self._session, self._history = session, history
         self._superseded: deque[tuple[S, float]] = deque(maxlen=RECENT)
         self._statements: deque[tuple[int, dict[str, int]]] = deque(maxlen=RECENT)
-        self._earlier_keys = history.earlier_keys
+        self._term = history.term
+        self._told = 0, 0  # This is the session and the version that it last sent.
         self._moving = False
 
     def replace(self, standing: S, now: float) -> None:
@@ -76,10 +77,11 @@ class Standing[S: StandingInput]:
         )
 
     def joined(self, terms: Terms | None, now: float) -> None:
-        if self._earlier_keys != self._history.earlier_keys:  # Rounds count from 1 again.
-            self._earlier_keys, self.allowance = self._history.earlier_keys, Allowance()
+        if self._term != self._history.term:  # Round numbers may repeat.
+            self._term, self.allowance = self._history.term, Allowance()
             self._statements.clear()
-        self._tell()
+        if self.current and self._told != (self._session.number, self.current.version):
+            self._tell()
 
     def on_notice(self, envelope: Envelope, notice: Notice) -> None:
         if notice.code == "resend" and self.current:
@@ -88,4 +90,5 @@ class Standing[S: StandingInput]:
 
     def _tell(self) -> None:
         if self.current and self._session.joined:
+            self._told = self._session.number, self.current.version
             self._session.tell(self.current)

@@ -17,6 +17,10 @@ ROUND = [
     Step("voter", "unseen", "Commit", [], "unseen"),
     Step("coordinator", "proposed", "a Refusal or a departure", ["abandon it and back that voter off"], "collecting"),
     Step("coordinator", "overdue", "a Refusal or a departure", ["abandon it and back that voter off"], "collecting"),
+    # The term ends, and nobody is to blame.
+    Step("coordinator", "calling", "its term ends", [], "collecting"),
+    Step("coordinator", "proposed", "its term ends", ["abandon it"], "collecting"),
+    Step("coordinator", "overdue", "its term ends", ["abandon it"], "collecting"),
     # Messages come twice.
     Step("voter", "checked", "Proposal again", ["send Ack"], "checked"),
     Step("voter", "committed", "Proposal again", [], "committed"),

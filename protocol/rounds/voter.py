@@ -62,7 +62,7 @@ class Voter[T]:
         self._market, self._standing, self._session, self._history = market, standing, session, history
         self._signer, self._out = signer, out
         self._ballots: dict[bytes, Ballot[T]] = {}
-        self._earlier_keys = history.earlier_keys
+        self._term = history.term
         actions = {
             "remember it": self._remember,
             "send Ack": self._send_ack,
@@ -72,8 +72,8 @@ class Voter[T]:
         self._machine = StateMachine(ROUND, "voter", actions)
 
     def joined(self, terms: Terms | None, now: float) -> None:
-        if self._earlier_keys != self._history.earlier_keys:  # Rounds count from 1 again.
-            self._earlier_keys, self._ballots = self._history.earlier_keys, {}
+        if self._term != self._history.term:  # It never acts for a term that it has left.
+            self._term, self._ballots = self._history.term, {}
 
     def on_proposal(self, envelope: Envelope, proposal: Proposal) -> None:
         record, now = proposal.header.hash(), envelope.received_at
@@ -83,7 +83,7 @@ class Voter[T]:
         try:
             if proposal.last_commit:
                 self.take_commit(proposal.last_commit, now)
-            self._history.witness.check(proposal)
+            self._history.check(proposal)
             ballot.checked = self._market.check(proposal, now)
             event = "Proposal passes its check"
         except Violation as violation:

@@ -1,49 +1,58 @@
-"""Notices when two commits cannot belong to one history."""
+"""Notices when two commits cannot belong to one term."""
 
 from hushmatch.protocol.errors import ForkDetected, Violation
-from hushmatch.protocol.hashing import NOTHING
 from hushmatch.protocol.messages import Header, Proposal
 
 REMEMBERED_ROUNDS = 1024
 
 
 class Witness:
-    """Remembers recent commits. `headers` gives the header and the hash in each one's envelope."""
+    """Remembers recent commits. `headers` gives the header and the hash in each one's envelope.
 
-    def __init__(self) -> None:
-        self.round = 0
-        self.last_commit = b""
+    `term` is the one that is followed. `last_commit` is the latest of that term or an earlier one.
+    """
+
+    def __init__(self, term: bytes = b"") -> None:
+        self.term, self.last_commit = term, b""
         self.headers: dict[bytes, tuple[Header, bytes]] = {}
-        self._commits: dict[int, bytes] = {}
+        self._commits: dict[tuple[bytes, int], bytes] = {}
+        self._last, self._head = (b"", 0), b""
+
+    @property
+    def round(self) -> int:
+        """The highest that is known to be committed in the term, or 0."""
+        term, round = self._last
+        return round if term == self.term else 0
 
     def see(self, header: Header, signed_commit: bytes) -> bytes:
         """Note a commit whose signature has been verified, and return its record's hash."""
-        record = header.hash()
+        record, place = header.hash(), (header.term, header.round)
         for round in (header.round, header.round - 1, header.round + 1):
-            if (other := self._commits.get(round)) and _conflict((header, record), self.headers[other]):
+            if (other := self._commits.get((header.term, round))) and _conflict((header, record), self.headers[other]):
                 message = f"the coordinator signed two histories at round {header.round}"
                 raise ForkDetected(message, (other, signed_commit))
-        if header.round not in self._commits:
-            self._commits[header.round] = signed_commit
+        if place not in self._commits:
+            self._commits[place] = signed_commit
             self.headers[signed_commit] = header, record
             if len(self._commits) > REMEMBERED_ROUNDS:
                 del self.headers[self._commits.pop(next(iter(self._commits)))]
-        if header.round > self.round:
-            self.round, self.last_commit = header.round, signed_commit
+        if place > self._last and header.term <= self.term:
+            self._last, self._head, self.last_commit = place, record, signed_commit
         return record
 
     def check(self, proposal: Proposal) -> None:
-        """Confirm that a proposal is whole and extends the history seen so far."""
-        header = proposal.header
-        if header.round <= self.round:
+        """Confirm that a proposal is whole and extends the term so far."""
+        header, round = proposal.header, self.round
+        if header.term != self.term:
+            raise Violation("stale", "the proposal is of another term than the session")
+        if header.round <= round:
             raise Violation("stale", f"round {header.round} is already committed")
-        if header.round == self.round + 1 and header.previous != self._head():
+        if round and header.round == round + 1 and header.previous != self._head:
             raise Violation("record", "the proposal does not follow the last commit")
+        if not 0 < header.since <= (round or header.round):
+            raise Violation("record", "the proposal misstates when its term began")
         if not proposal.fits_header():
             raise Violation("record", "the proposal does not match its header")
-
-    def _head(self) -> bytes:
-        return self.headers[self.last_commit][1] if self.last_commit in self.headers else NOTHING
 
 
 def _conflict(one: tuple[Header, bytes], other: tuple[Header, bytes]) -> bool:

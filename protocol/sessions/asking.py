@@ -42,9 +42,13 @@ class Asking:
         self._call_at, self._call_gap_s = now, FIRST_CALL_GAP_S
         self._out.wake_at(now)
 
+    def stop(self) -> None:
+        self.doubts.clear()
+        self._call_at = math.inf
+
     def tick(self, now: float) -> None:
         if now >= self._call_at - 1e-6:
-            self._out.send_signed(BROADCAST[self._codec.me.role], self._codec.sign(Call()))
+            self._out.send_whole(BROADCAST[self._codec.me.role], self._codec.sign(Call()))
             self._call_at = now + self._call_gap_s if self._call_gap_s <= LAST_CALL_GAP_S else math.inf
             self._call_gap_s *= 2
         wake_at = self._call_at

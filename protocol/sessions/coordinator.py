@@ -13,12 +13,15 @@ from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.routes import ROUTES
 from hushmatch.protocol.sessions.asking import Asking
-from hushmatch.protocol.sessions.numbers import BOOT_SHIFT, SessionNumbers
+from hushmatch.protocol.sessions.numbers import SessionNumbers
 from hushmatch.protocol.sessions.seat import Seat
+from hushmatch.protocol.sessions.tallies import Tallies
+from hushmatch.protocol.succession.term import number_of
 from hushmatch.protocol.topics import COORDINATOR, VOTERS
 from hushmatch.protocol.values import Role
 
 TELL_EVERY_S, TOLD_AT_ONCE = 0.1, 100  # Devices answer a new view with requests, which must not all come at once.
+VIEWS_PER_TERM = 2**30
 LOOK_S_PER_VOTER = 1e-4  # A large crowd is searched for absent voters less often.
 
 CREDENTIALS = Shelf("credentials", bytes, bytes)
@@ -28,15 +31,17 @@ CREDENTIALS = Shelf("credentials", bytes, bytes)
 class Members:
     """`present_for` gives the names that a role's `View` lists, or None if its view holds only the revocations."""
 
-    def __init__(self, codec: Codec, out: Output, boot: int, terms: Terms | None, wall_s: Callable[[], float]) -> None:
+    def __init__(
+        self, codec: Codec, out: Output, tallies: Tallies, terms: Terms | None, wall_s: Callable[[], float]
+    ) -> None:
         self.seats: dict[str, Seat] = {}
         self._voters: dict[str, Seat] = {}
         self._in_order = True
         self.on_departure: list[Callable[[str, str, float], None]] = []
         self.present_for: Callable[[Role], list[str] | None] = lambda role: None
         self._codec, self._out, self._terms, self._wall_s = codec, out, terms, wall_s
-        self._numbers = SessionNumbers(boot)
-        self.view = boot << BOOT_SHIFT
+        self._tallies, self._numbers, self._signed_term = tallies, SessionNumbers(0), b""
+        self.view = 0
         self._changed_in: dict[str | None, int] = {None: self.view}  # A role's view, or everyone's, last changed then.
         self._untold: dict[Seat, None] = {}
         self._tell_at = self._look_at = -math.inf
@@ -80,9 +85,25 @@ class Members:
                     self._untold[seat] = None
         self._tell(now)
 
+    def begin(self, term: bytes, first_session: int, now: float) -> None:
+        self._numbers, self._signed_term = SessionNumbers(first_session), self._codec.signer.attach("term", term)
+        self._changed_in[None] = self.view = max(self.view, number_of(term) * VIEWS_PER_TERM)
+        self.call_voters(now)
+
+    def dismiss(self, now: float) -> None:
+        """The term has ended, and every session with it."""
+        self._signed_term, self._untold = b"", {}
+        for seat in self.seats.values():
+            self._depart(seat, "left", now)
+        self._asking.stop()
+
+    def call_voters(self, now: float) -> None:
+        self._asking.call_voters(now)
+
     def connected(self, now: float) -> None:
         """Wills may have been missed while the link was down."""
-        self._asking.call_voters(now)
+        if self._signed_term:
+            self.call_voters(now)
         self._asking.doubts.clear()
         for seat in (*self.voters.values(), *self.seats.values()):
             if seat.is_up(now):
@@ -115,7 +136,7 @@ class Members:
 
     def admit(self, envelope: Envelope) -> bool:
         peer, now = envelope.sender, envelope.received_at
-        if ROUTES[type(envelope.messages[0])].signed:
+        if ROUTES[type(envelope.messages[0])].signed or peer.role == self._codec.me.role:
             return True
         verdict = self._numbers.admit(peer.name, envelope.session, envelope.serial)
         if verdict == "rejoin" or verdict == "superseded":
@@ -130,7 +151,8 @@ class Members:
         return True
 
     def from_revoked(self, envelope: Envelope) -> None:
-        self._out.send(envelope.sender, Notice(code="revoked", session=envelope.session))
+        if envelope.sender.role != self._codec.me.role:
+            self._out.send(envelope.sender, Notice(code="revoked", session=envelope.session))
 
     def unreadable(self, violation: Violation) -> None:
         """Answer a member that speaks an earlier version, or that may be sealing to this coordinator's earlier key."""
@@ -153,9 +175,17 @@ class Members:
         session, time_ms = self._numbers.open(), max(0, round(1000 * self._wall_s()))
         view = None if envelope.sender.role in VOTERS else self._view_for(envelope.sender.role)
         welcome = Welcome(
-            nonce=hello.nonce, version=limits.VERSION, session=session, time_ms=time_ms, terms=self._terms, view=view
+            nonce=hello.nonce,
+            version=limits.VERSION,
+            session=session,
+            term=self._signed_term,
+            revocations=self._codec.revocations.version,
+            tally=self._tallies.of(envelope.sender),
+            time_ms=time_ms,
+            terms=self._terms,
+            view=view,
         )
-        self._out.send(envelope.sender, welcome)
+        self._out.send(envelope.sender, welcome, 256 + 32 * len(welcome.tally))
 
     def on_heartbeat(self, envelope: Envelope, heartbeat: Heartbeat) -> None:
         seat = self.seats[envelope.sender.name]

@@ -7,7 +7,19 @@ from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Codec, Envelope, Peer
 from hushmatch.protocol.errors import HushmatchError, IdentityInUse, Revoked
-from hushmatch.protocol.messages import Call, Echo, Goodbye, Heartbeat, Hello, Message, Notice, Terms, View, Welcome
+from hushmatch.protocol.messages import (
+    Call,
+    Echo,
+    Goodbye,
+    Heartbeat,
+    Hello,
+    Message,
+    Notice,
+    RevocationList,
+    Terms,
+    View,
+    Welcome,
+)
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.revocations import take_revocations
 from hushmatch.protocol.rounds.history import History
@@ -35,6 +47,7 @@ class Session:
         self.coordinator: Peer | None = None
         self.coordinator_heard_at = -math.inf
         self.on_join: list[Callable[[Terms | None, float], None]] = []
+        self.on_welcomed: list[Callable[[Welcome, float], None]] = []
         self.on_news: list[Callable[[View], None]] = []
         self.heartbeat: Callable[[int], Heartbeat] = _idle_heartbeat
         self._codec, self._history, self._out, self._random_bytes = codec, history, out, random_bytes
@@ -109,10 +122,17 @@ class Session:
         return self.number, self._serial
 
     def on_welcome(self, envelope: Envelope, welcome: Welcome) -> None:
-        if self.state == "greeting" and welcome.nonce == self._nonce:
-            self._history.follow(envelope.sender)
+        if (
+            self.state == "greeting"
+            and welcome.nonce == self._nonce
+            and self._history.follow(envelope.sender, welcome.term)
+        ):
             self.coordinator, self.coordinator_heard_at = envelope.sender, envelope.received_at
             self.number, self._terms, self._view = welcome.session, welcome.terms, 0
+            if welcome.revocations < self._codec.revocations.version:
+                self.tell(RevocationList(signed=(signed := self._codec.signed_revocations)), len(signed))
+            for listener in self.on_welcomed:
+                listener(welcome, envelope.received_at)
             if welcome.view:
                 self.on_view(envelope, welcome.view)
             self._stirred_at = envelope.received_at
@@ -166,8 +186,9 @@ class Session:
             self._machine.fire(self, "leaving", now)
 
     def _send_hello(self, now: float) -> None:
-        hello = Hello(nonce=self._nonce, versions=[limits.VERSION])
-        self._out.send_signed(self._coordinator_role, self._codec.sign(hello))
+        term, last_commit = self._history.signed_term, self._history.witness.last_commit
+        hello = Hello(nonce=self._nonce, versions=[limits.VERSION], term=term, last_commit=last_commit)
+        self._out.send_whole(self._coordinator_role, self._codec.sign(hello))
         waited_s = min(LAST_HELLO_S, HELLO_SHARE * (now - self._stirred_at)) if self._connection.has_worked else 0
         self._spoke_at, self._speak_at = now, now + max(self._hello_s + self._connection.round_trip_s, waited_s)
         self._hello_s = min(2 * self._hello_s, limits.RESEND_S)

@@ -4,17 +4,15 @@ from typing import Literal
 
 Verdict = Literal["fresh", "joined", "replayed", "rejoin", "superseded"]
 
-BOOT_SHIFT = 30
-
 
 class SessionNumbers:
-    """Session numbers grow with each start of the coordinator and with each `Hello`.
+    """Session numbers grow with each `Hello`. Each term starts them at random, so that it knows no other's.
 
     A member's newest session wins once it is used. A replayed `Hello` thus costs nothing: nobody uses its answer.
     """
 
-    def __init__(self, boot: int) -> None:
-        self._first = self._last = boot << BOOT_SHIFT
+    def __init__(self, start: int) -> None:
+        self._first = self._last = start
         self._current: dict[str, tuple[int, int]] = {}
 
     def open(self) -> int:

@@ -65,6 +65,7 @@ class Preferences(StandingInput):
     """A seller's standing input. Records show only its salted commitment."""
 
     seller: Name = Field(description="Its name.")
+    term: Token = Field(description="The term of its session, as in a `Header`. They hold for no other.")
     salt: Hash = Field(description="Random, and new with each change.")
     tasks: Annotated[list[Wanted], Field(max_length=limits.MAX_WANTED)] = Field(
         description="What it sells, best first."
@@ -82,7 +83,7 @@ class Preferences(StandingInput):
         tasks = [(wanted.buyer or "", wanted.task) for wanted in self.tasks]
         terms = sorted(self.where.items()), self.min_price, self.capacity
         ranking = int(self.ranked is not None), self.ranked or [], self.refused
-        return digest_of("preferences", self.seller, self.salt, tasks, *terms, *ranking)
+        return digest_of("preferences", self.seller, self.term, self.salt, tasks, *terms, *ranking)
 
 
 class Listings(Message):

@@ -15,7 +15,9 @@ from hushmatch.mechanisms.noise import Noise, to_milli
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.offloading.messages import LAPLACE_TABLE, NO_TABLE, Table, TableRequest
+from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Record
+from hushmatch.protocol.sessions.tallies import OwnTally, Totals
 from hushmatch.protocol.values import Released, Secret
 
 Label = tuple[bytes, Released]
@@ -58,7 +60,14 @@ def budget_of(config: DeviceConfig, store: Store | None) -> Budget:
 
 class Labeller:
     def __init__(
-        self, config: DeviceConfig, store: Store, ledger: Ledger, noise: Noise, ask: Callable[[TableRequest], None]
+        self,
+        config: DeviceConfig,
+        store: Store,
+        ledger: Ledger,
+        noise: Noise,
+        tally: OwnTally,
+        out: Output,
+        ask: Callable[[TableRequest], None],
     ) -> None:
         self.grid = config.grid()
         self.budget = budget_of(config, store)
@@ -70,6 +79,8 @@ class Labeller:
         self._tables: dict[str, HeldTable] = {}
         self._asked_at: dict[str, float] = {}
         self._released: Counter[Label] = Counter()
+        self._tally, self._out = tally, out
+        self._state_the_tally()
 
     def is_due(self, clock_s: float) -> bool:
         return not self.budget.wait_s(clock_s)
@@ -103,9 +114,21 @@ class Labeller:
             budget = self.budget
             detail = [[*label, count] for label, count in released.items()]
             self._ledger.release("label", budget.cost_milli, detail, released.total())
-            self._store.save(SPENT, Spent(budget.spent_milli, budget.releases, budget.last_at_s, budget.cost_milli))
+            self._save()
             self._store.save(LAST_LABEL, self.last)
             self._released = Counter()
+
+    def catch_up(self, totals: Totals, now: float) -> None:
+        """Count releases that the manager knows of and the store does not, as if they had just been made."""
+        budget, spent_milli, releases = self.budget, totals.get("epsilon", 0), totals.get("releases", 0)
+        if (missing_milli := spent_milli - budget.spent_milli) > 0:
+            count = max(1, releases - budget.releases)
+            self._ledger.release("forgotten", math.ceil(missing_milli / count), None, count)
+            budget.spent_milli, budget.releases = spent_milli, budget.releases + count
+            budget.last_at_s = self._ledger.clock.now_s()
+            self._save()
+            text = "has a store that is out of date; it counts the ε = %g that its manager says it has also spent"
+            self._out.warn("tally", text, missing_milli / 1000)
 
     def take(self, table: Table, now: float) -> None:
         if self._asked_at.pop(table.kind, None) is None:
@@ -124,6 +147,16 @@ class Labeller:
     def start_session(self, bidding: bool) -> None:
         self.bidding = bidding
         self._asked_at.clear()
+
+    def _save(self) -> None:
+        budget = self.budget
+        self._store.save(SPENT, Spent(budget.spent_milli, budget.releases, budget.last_at_s, budget.cost_milli))
+        self._state_the_tally()
+
+    def _state_the_tally(self) -> None:
+        if self.budget.is_spaced or math.isfinite(self.budget.lifetime_milli):
+            self._tally.state("epsilon", self.budget.spent_milli)
+            self._tally.state("releases", self.budget.releases)
 
     def _request(self, kind: str, now: float) -> None:
         if now - self._asked_at.get(kind, -math.inf) >= limits.RESEND_S / 4:

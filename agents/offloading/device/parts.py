@@ -33,6 +33,7 @@ from hushmatch.protocol.messages import Chunk, Echo, Fetch, RevocationList
 from hushmatch.protocol.offloading.attempts import Attempts
 from hushmatch.protocol.offloading.messages import Failure, Parts, Passes, Progress, Results, Room, Table, Waiting
 from hushmatch.protocol.offloading.numbers import RESERVED, Numbers
+from hushmatch.protocol.sessions.tallies import OwnTally
 
 
 class DeviceParts:
@@ -53,7 +54,9 @@ class DeviceParts:
             membership.history,
             AgreedTerms(config.source, config.policy, ledger),
         )
-        self.labeller = labeller = Labeller(config, store, ledger, services.noise, session.tell)
+        tally = OwnTally(session, out)
+        self.labeller = labeller = Labeller(config, store, ledger, services.noise, tally, out, session.tell)
+        tally.catch_up = labeller.catch_up
         log = OffloadLog(config.log, labeller.grid) if config.log else None
         reader, gossip = PassReader(config, codec, history, out), Gossip(codec, out)
         self.passes = passes = PassKeeper(
@@ -118,4 +121,4 @@ class DeviceParts:
                 carry=[edges.carry], self_reliant=[passes.has_edges], tick=[edges.tick], step=[edges.step]
             )
             self.wiring = Wiring(step=[edges.notice]) + self.wiring + edge_wiring
-        self.wiring += Wiring(step=[attempts.step, choosers.step])
+        self.wiring += Wiring(step=[attempts.step, choosers.step]) + membership.tallying(tally)

@@ -84,7 +84,7 @@ class Learner:
         self._servers: Sequence[str] = ()
         self._psis: dict[int, float] = {}
         self._wanted: dict[tuple[int, int], float] = {}
-        self._working = self._again = False
+        self._working = self._again = self._retired = False
         self._outdated = bool(self._unread)
 
     def serve_with(self, servers: Sequence[str]) -> None:
@@ -92,6 +92,10 @@ class Learner:
         if (self._psis or self.plan.servers) and servers and not all(server in self.plan.servers for server in servers):
             self._outdated = True
             self._update_soon()
+
+    def retire(self) -> None:
+        """From now on it changes nothing in the store."""
+        self._servers, self._retired = (), True
 
     def scores(self, request: Request, servers: Sequence[str]) -> dict[str, int] | None:
         """None until there is a forecast for this ψ. A server that is newer than the plan counts as average."""
@@ -177,6 +181,8 @@ class Learner:
         read = len(self._unread) if outdated else 0
         news = News(self._evidence(self._unread[:read]), self._arrivals(), self.requests) if read else None
         learned, forecasts, weights = await self._workers.call(self._think, news, old, [*self._psis], [*self._wanted])
+        if self._retired:
+            return
         self.edition += outdated
         shape = list(self._id.shape)
         tables = {

@@ -55,6 +55,12 @@ class Learning:
         if request.fresh and not self.bidding:
             self.learners[request.kind].drawn(request)
 
+    def change_term(self, term: bytes, now: float) -> None:
+        """Between its own terms, the store takes in what another manager learns."""
+        for learner in self.learners.values():
+            learner.retire()
+        self.learners, self._table_requests = {}, {}
+
     def lineup_changed(self, lineup: Lineup) -> None:
         for kind, learner in self.learners.items():
             learner.serve_with(lineup.servers_for(kind))

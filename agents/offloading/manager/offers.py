@@ -54,9 +54,12 @@ class Offers:
         self.lineup = Lineup([])
         self.on_change: list[Callable[[Lineup], None]] = []
         self._members, self._store = members, store
-        self._kinds = store.load(KINDS) or []
+        self._kinds: list[str] = []
         self._up: list[str] = []
         self._changed = False
+
+    def change_term(self, term: bytes, now: float) -> None:
+        self._kinds = self._store.load(KINDS) or []
 
     def present_for(self, role: str) -> list[str] | None:
         return self._up if role == "device" else None

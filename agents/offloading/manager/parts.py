@@ -8,15 +8,17 @@ from hushmatch.agents.offloading.manager.auction import Auction
 from hushmatch.agents.offloading.manager.complaints import Complaints
 from hushmatch.agents.offloading.manager.config import ManagerConfig
 from hushmatch.agents.offloading.manager.issuer import Issuer
-from hushmatch.agents.offloading.manager.learner import Learner, PolicyId
-from hushmatch.agents.offloading.manager.learning import Learning
-from hushmatch.agents.offloading.manager.offers import Offers
+from hushmatch.agents.offloading.manager.learner import EPOCHS, POLICY_STATES, UNREAD_BLOCKS, Learner, PolicyId
+from hushmatch.agents.offloading.manager.learning import LAST_REPORTS, Learning
+from hushmatch.agents.offloading.manager.offers import KINDS, Offers
 from hushmatch.agents.offloading.manager.queues import Queues
-from hushmatch.agents.offloading.manager.tables import Tables
+from hushmatch.agents.offloading.manager.tables import TABLES, Tables
 from hushmatch.agents.runtime.coordination import Coordination
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.offload_policy import OffloadPolicy, OffloadSetting
 from hushmatch.protocol.offloading.messages import Bids, Complaint, Offer, Report, Requests, TableRequest
+
+LEARNED = KINDS.shelf, TABLES.name, POLICY_STATES.name, EPOCHS.name, UNREAD_BLOCKS.name, LAST_REPORTS.name
 
 
 class ManagerParts:
@@ -58,6 +60,7 @@ class ManagerParts:
             out,
         )
         offers.on_change.append(learning.lineup_changed)
+        coordination.office.on_term += [offers.change_term, learning.change_term]
         members.present_for = offers.present_for
         members.on_departure.append(offers.departed)
         self.wiring = Wiring(
@@ -71,4 +74,4 @@ class ManagerParts:
             ],
             tick=[offers.current, queues.tick, complaints.tick],
             step=[offers.step, learning.step],
-        ) + coordination.run(self.market, describe)
+        ) + coordination.run(self.market, describe, LEARNED)

@@ -27,7 +27,7 @@ class Votes(NamedTuple):
     """When this supplier voted on a manager's rounds, noted now and then. A round dates from the last one up to it."""
 
     manager: bytes
-    rounds: list[int]
+    rounds: list[tuple[bytes, int]]  # Each is a term and a round in it.
     clocks_s: list[float]
 
 
@@ -55,9 +55,10 @@ class Permits:
         if self._votes.manager != manager:
             self._votes, self._permits = Votes(manager, [], []), {}
         _, rounds, clocks_s = self._votes
-        if not rounds or (now_s - clocks_s[-1] >= MARK_EVERY_S and header.round >= rounds[-1]):
+        round = header.term, header.round
+        if not rounds or (now_s - clocks_s[-1] >= MARK_EVERY_S and round >= rounds[-1]):
             kept = bisect_right(clocks_s, now_s - limits.PASS_S)
-            self._votes = Votes(manager, [*rounds[kept:], header.round], [*clocks_s[kept:], self._clock.save()])
+            self._votes = Votes(manager, [*rounds[kept:], round], [*clocks_s[kept:], self._clock.save()])
             self._store.save(VOTES, self._votes)
 
     def permit(self, envelope: Envelope, tasks: Tasks) -> Permit | None:
@@ -100,7 +101,7 @@ class Permits:
             raise Violation("pass", "it is not this device's, or not part of the committed round")
         if (voted_s := self._recent.get(record)) is None:
             verify(self._codec.me.sign_key, "ack", record, ticket.ack)
-            mark = bisect_right(self._votes.rounds, header.round)
+            mark = bisect_right(self._votes.rounds, (header.term, header.round))
             if granted.once or not mark:  # Which of those have been used is not stored.
                 raise Violation("pass", "it has run out")
             voted_s = self._votes.clocks_s[mark - 1]

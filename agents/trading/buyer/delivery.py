@@ -7,7 +7,7 @@ from typing import Any
 
 from hushmatch.agents.trading.buyer.purchases import MatchId
 from hushmatch.agents.trading.task import Task
-from hushmatch.protocol.rounds.history import ROUNDS_PER_HISTORY, split_round
+from hushmatch.protocol.rounds.history import ROUNDS_PER_NUMBERING, split_round
 
 Rate = Callable[[MatchId, object], Coroutine[Any, Any, None]]
 
@@ -38,8 +38,8 @@ class Delivery:
 
 def short_id(match: MatchId) -> str:
     """The id of a delivery that the first release stored. It is unique only within its task."""
-    earlier_keys, round = split_round(match.unique_round)
-    return f"{round:09}-{match.seller}" + (f".{earlier_keys}" if earlier_keys else "")
+    numbering, round = split_round(match.unique_round)
+    return f"{round:09}-{match.seller}" + (f".{numbering}" if numbering else "")
 
 
 def id_of(match: MatchId) -> str:
@@ -50,6 +50,6 @@ def match_of(id: str) -> MatchId | None:
     """Undo `id_of`."""
     if not (parts := _ID.fullmatch(id)):
         return None
-    round, seller, earlier_keys, task = parts.groups()
-    match = MatchId(int(earlier_keys or 0) * ROUNDS_PER_HISTORY + int(round), task, seller)
+    round, seller, numbering, task = parts.groups()
+    match = MatchId(int(numbering or 0) * ROUNDS_PER_NUMBERING + int(round), task, seller)
     return match if id_of(match) == id and match.unique_round < 2**63 else None

@@ -42,18 +42,18 @@ class Matches:
         self.awaited = {id: Match(terms, now) for id, terms in store.items(MATCHES)}
         self._purchases, self._store = purchases, store
         self._suspensions: dict[str, tuple[float, float]] = {}
-        for id in self.awaited:
-            purchases.by_id[id.task].awaited += 1
+        for id, match in self.awaited.items():
+            self._count(id, match.terms, 1)
 
     def add(self, id: MatchId, terms: MatchTerms, now: float) -> None:
         self.awaited[id] = Match(terms, now)
         self._store.put(MATCHES, id, terms, Urgency.WRITTEN)
-        self._purchases.by_id[id.task].awaited += 1
+        self._count(id, terms, 1)
 
     def close(self, id: MatchId) -> MatchTerms:
         match, purchase = self.awaited.pop(id), self._purchases.by_id[id.task]
         self._store.delete(MATCHES, id, Urgency.WRITTEN)
-        purchase.awaited -= 1
+        self._count(id, match.terms, -1)
         if match.slow:
             purchase.slow -= Counter([id.seller])
         if purchase.call:
@@ -89,3 +89,8 @@ class Matches:
 
     def busy(self, now: float) -> bool:
         return any(now - match.matched_at < TICK_S for match in self.awaited.values())
+
+    def _count(self, id: MatchId, terms: MatchTerms, step: int) -> None:
+        purchase = self._purchases.by_id[id.task]
+        purchase.awaited += step
+        purchase.awaited_cost += step * terms.price

@@ -12,6 +12,7 @@ from hushmatch.agents.trading.buyer.handover import Handover
 from hushmatch.agents.trading.buyer.inbox import Inbox
 from hushmatch.agents.trading.buyer.matches import Matches
 from hushmatch.agents.trading.buyer.mixing import Mixing
+from hushmatch.agents.trading.buyer.paid import Paid
 from hushmatch.agents.trading.buyer.purchases import Purchases
 from hushmatch.agents.trading.buyer.ranking import Ranking
 from hushmatch.agents.trading.buyer.ratings import Ratings
@@ -24,6 +25,7 @@ from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.messages import Notice
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
+from hushmatch.protocol.sessions.tallies import OwnTally
 from hushmatch.protocol.trading.messages import BuyerProposal, Deliver, Demand, Unsold
 
 
@@ -42,6 +44,8 @@ class BuyerParts:
         )
         self.purchases = purchases = Purchases(store, ledger.clock, out)
         matches = Matches(purchases, store, turns.now)
+        paid = Paid(purchases, matches, tally := OwnTally(session, out), out)
+        tally.catch_up, purchases.on_open = paid.catch_up, paid.note
         self.inbox = Inbox(store, ledger, services.host.wall_s, rate)
         scoring = Scoring(services.workers, turns, services.tracebacks)
         self.handover = Handover(self.inbox, purchases, matches, ranking, scoring, services.life, turns)
@@ -53,6 +57,7 @@ class BuyerParts:
         receiving = Receiving(
             purchases,
             matches,
+            paid,
             self.handover,
             voter,
             history,
@@ -78,3 +83,4 @@ class BuyerParts:
             busy=[matches.busy],
             abort=[purchases.abort],
         ) + membership.voting(standing, voter, BuyerProposal)
+        self.wiring += membership.tallying(tally)

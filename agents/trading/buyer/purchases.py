@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,9 +62,14 @@ class Purchase:
     task: Task | None = None
     call: BuyCall | None = None
     awaited: int = 0
+    awaited_cost: int = 0
     unmatched_since: float = math.inf
     slow: Counter[str] = field(default_factory=Counter)  # This counts each seller's awaited deliveries that are slow.
     stored: deque[tuple[int, MatchId]] = field(default_factory=deque)  # These are numbered in order of arrival.
+
+    @property
+    def paid(self) -> int:
+        return self.spent - self.awaited_cost
 
     def affordable(self, price: int) -> float:
         cap = self.task.max_spend if self.task else None
@@ -108,6 +113,7 @@ class Purchases:
             self.by_id[id] = Purchase(spent, due_s, places, list(used), since_round)
         self.bought: dict[str, Purchase] = {}
         self.changed = True
+        self.on_open: Callable[[str], None] = lambda id: None
         self._store, self._clock, self._out = store, clock, out
         self._newest = BuyCall()
 
@@ -120,6 +126,7 @@ class Purchases:
                 purchase.call.changed.set()
             self.bought[task.listing.id] = purchase
             purchase.task, purchase.call, purchase.unmatched_since = task, call, now
+            self.on_open(task.listing.id)
             if purchase.is_over():
                 text = "has spent the max_spend of %s, which covers its whole life"
                 self._out.warn(f"spent {task.name}", text, in_words(task))
@@ -158,6 +165,12 @@ class Purchases:
         if match.unique_round >= purchase.since_round and match.seller in purchase.used:
             purchase.places += 1
         self._save(match.task, Urgency.SYNCED)
+
+    def add_forgotten(self, id: str, amount: int) -> None:
+        (purchase := self.by_id[id]).spent += amount
+        self._save(id, Urgency.SYNCED)
+        if purchase.call:
+            purchase.call.changed.set()
 
     def on_unsold(self, envelope: Envelope, unsold: Unsold) -> None:
         ids = set(unsold.tasks)

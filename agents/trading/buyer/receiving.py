@@ -9,6 +9,7 @@ from hushmatch.agents.runtime.payloads import Payload
 from hushmatch.agents.runtime.turns import Turns
 from hushmatch.agents.trading.buyer.handover import Handover
 from hushmatch.agents.trading.buyer.matches import TICK_S, Matches, MatchTerms
+from hushmatch.agents.trading.buyer.paid import Paid
 from hushmatch.agents.trading.buyer.purchases import MatchId, Purchases
 from hushmatch.agents.trading.buyer.voting import MatchedSellers
 from hushmatch.mechanisms.noise import quantise
@@ -30,6 +31,7 @@ class Receiving:
         self,
         purchases: Purchases,
         matches: Matches,
+        paid: Paid,
         handover: Handover,
         voter: Voter[MatchedSellers],
         history: History,
@@ -41,7 +43,7 @@ class Receiving:
     ) -> None:
         self._purchases, self._matches, self._handover, self._voter = purchases, matches, handover, voter
         self._history, self._ledger, self._connection, self._turns, self._out = history, ledger, connection, turns, out
-        self._downloads = downloads
+        self._paid, self._downloads = paid, downloads
         self._fetching: dict[tuple[Peer, int], MatchId] = {}
         self._receipts: defaultdict[Peer, Receipt] = defaultdict(lambda: Receipt(stored=[], refused=[]))
         self._just_stored: set[MatchId] = set()
@@ -50,8 +52,8 @@ class Receiving:
 
     def on_deliver(self, envelope: Envelope, deliver: Deliver) -> None:
         seller, now = envelope.sender, envelope.received_at
-        round = self._voter.take_commit(deliver.commit, now).round
-        match = MatchId(self._history.unique_round(round), deliver.task, seller.name)
+        round = self._history.unique_round(self._voter.take_commit(deliver.commit, now))
+        match = MatchId(round or 0, deliver.task, seller.name)  # No match was made in round 0.
         if match not in self._matches.awaited:
             receipt = self._receipts[seller]
             stored = match in self._just_stored or self._ledger.has_receipt(*match)
@@ -123,6 +125,7 @@ class Receiving:
             self._miss(match, now)
             return self._receipts[seller].refused.append(id)
         terms = self._close(match, now)
+        self._paid.note(match.task)
         self._handover.add(match, datum, terms.price)
         self._ledger.receipt(match.unique_round, seller.name, match.task, terms.name, 1, terms.price)
         self._receipts[seller].stored.append(id)

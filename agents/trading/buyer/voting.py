@@ -62,7 +62,8 @@ class Voting:
     def act(self, header: Header, matched: MatchedSellers, signed_commit: bytes, now: float) -> None:
         if not matched:
             return
-        clock_s, round = self._clock.save(), self._history.unique_round(header.round)
+        clock_s, round = self._clock.save(), self._history.unique_round(header)
+        assert round is not None
         for listing, seller in matched:
             if self._purchases.by_id[listing.id].has_a_place(listing.price, clock_s):
                 match = MatchId(round, listing.id, seller)

@@ -15,7 +15,7 @@ class PlatformParts:
     def __init__(self, config: PlatformConfig, services: Services) -> None:
         self.coordination = coordination = Coordination(services, config, terms=None)
         members, interest, out = coordination.members, Interest(), services.out
-        sellers = Sellers(members, interest, out)
+        sellers = Sellers(members, interest, lambda: coordination.rounds.chain.term, out)
         buyers, showing = Buyers(members, sellers, interest, out), Showing(sellers, interest, members, out)
         self.market = Matchmaker(
             buyers,
@@ -34,4 +34,3 @@ class PlatformParts:
             tick=[sellers.tick, buyers.tick],
             step=[sellers.step, buyers.step, showing.step],
         ) + coordination.run(self.market, self.market.describe)
-        coordination.recall_commits()

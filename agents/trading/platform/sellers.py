@@ -1,6 +1,7 @@
 """The sellers that the platform knows: their preferences, and the list of them that buyers are to rank."""
 
 import math
+from collections.abc import Callable
 
 from hushmatch.agents.trading.platform.roster import Roster, SellerList
 from hushmatch.protocol import limits
@@ -23,13 +24,13 @@ RECENT_LISTS = 32
 class Sellers:
     """`changes` counts what has happened so far, so that others can tell when there is more."""
 
-    def __init__(self, members: Members, interest: Interest, out: Output) -> None:
+    def __init__(self, members: Members, interest: Interest, term: Callable[[], bytes], out: Output) -> None:
         self.seats: dict[str, Seat] = {}
         self.roster = Roster()
         self.catalogs: dict[str, Catalog] = {}  # A seller holds the one that it last voted on in this session.
         self.lists: dict[bytes, SellerList] = {}
         self.changes = 0
-        self._members, self._interest, self._out = members, interest, out
+        self._members, self._interest, self._term, self._out = members, interest, term, out
         self._up_at: dict[str, float] = {}
         self._told: list[str] = []
         self._untold = False
@@ -41,6 +42,8 @@ class Sellers:
             raise Violation("oversized", f"a zone has at most {limits.MAX_SELLERS} sellers")
         if preferences.seller != name:
             raise Violation("malformed", f"{name} sent preferences under another name")
+        if preferences.term != self._term():
+            raise Violation("stale", f"{name} sent preferences for another term")
         verify(envelope.sender.sign_key, "waiver", commitment, preferences.waiver)
         self._untold |= name not in self._up_at
         self._up_at[name] = envelope.received_at

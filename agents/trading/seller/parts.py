@@ -36,7 +36,10 @@ class SellerParts:
             out,
         )
         membership.session.tick_s = RANK_EVERY_S
-        self.preferring = preferring = Preferring(standing, membership.session, codec, services.tracebacks, host.token)
+        self.preferring = preferring = Preferring(
+            standing, membership.session, membership.history, codec, services.tracebacks, host.token
+        )
+        membership.session.on_join.append(preferring.joined)
         wishes = Wishes(collectors.listed, config.where, to_millionths(config.min_price), config.capacity, rank)
         preferring.prefer(wishes, turns.now)
         self.market = Voting(preferring, deliveries, codec)

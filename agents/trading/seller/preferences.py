@@ -11,6 +11,8 @@ from hushmatch.agents.runtime.tracebacks import Tracebacks
 from hushmatch.agents.trading.task import Task
 from hushmatch.protocol.envelope import Codec, Envelope
 from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.messages import Terms
+from hushmatch.protocol.rounds.history import History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.sessions.member import Session
 from hushmatch.protocol.trading.catalog import Listed
@@ -35,19 +37,23 @@ class Preferring:
         self,
         standing: Standing[Preferences],
         session: Session,
+        history: History,
         codec: Codec,
         tracebacks: Tracebacks,
         random_bytes: Callable[[int], bytes],
     ) -> None:
         self.wishes: Wishes
         self._standing, self._session, self._codec, self._tracebacks = standing, session, codec, tracebacks
-        self._random_bytes = random_bytes
+        self._history, self._random_bytes = history, random_bytes
         self._shown: dict[bytes, Listed] = {}
         self._tastes: dict[bytes, tuple[Preferences, Taste]] = {}
         self._ranked_at = -math.inf
 
     def prefer(self, wishes: Wishes, now: float) -> None:
         self.wishes = wishes
+        self._publish(now)
+
+    def joined(self, terms: Terms | None, now: float) -> None:
         self._publish(now)
 
     def committed_to(self, commitment: bytes, now: float) -> tuple[Preferences, Taste]:
@@ -76,6 +82,7 @@ class Preferring:
         new = Preferences(
             version=0,
             seller=self._codec.me.name,
+            term=self._history.term,
             salt=bytes(32),
             tasks=tasks,
             where=where,

@@ -72,7 +72,7 @@ async def test_a_manager_that_tells_two_stories_stops_those_who_hear_both(site, 
     services = driver(manager).services
     key = services.codec.me.sign_key
     other_story = read_commit(chain(manager).last_commit, key).model_copy(update={"outcome": bytes(32)})
-    services.out.send_signed("_offloading", services.codec.sign(Commit(header=other_story)))
+    services.out.send_whole("_offloading", services.codec.sign(Commit(header=other_story)))
     services.turns.soon()
     with pytest.raises(agents.ForkDetected, match="manager"):
         await supplier.stopped()

@@ -248,7 +248,7 @@ def propose_in_the_clear(patch):
 
     def copying(self, peer, message, *size):
         if isinstance(message, SupplierProposal):
-            self.send_signed("_offloading", message.body)
+            self.send_whole("_offloading", message.body)
         return send(self, peer, message, *size)
 
     patch.setattr(Output, "send", copying)

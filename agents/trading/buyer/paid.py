@@ -1,0 +1,33 @@
+"""Tells the platform what each capped task has paid, so that an old copy of the store cannot spend it again."""
+
+from hushmatch.agents.trading.buyer.matches import Matches
+from hushmatch.agents.trading.buyer.purchases import Purchase, Purchases
+from hushmatch.protocol import limits
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.sessions.tallies import OwnTally, Totals
+
+
+class Paid:
+    def __init__(self, purchases: Purchases, matches: Matches, tally: OwnTally, out: Output) -> None:
+        self._purchases, self._matches, self._tally, self._out = purchases, matches, tally, out
+
+    def note(self, id: str) -> None:
+        """A task has been opened, or has had a delivery."""
+        purchase = self._purchases.by_id[id]
+        if purchase.paid and not _has_no_cap(purchase):
+            self._tally.state_once_synced(id, purchase.paid)
+
+    def catch_up(self, totals: Totals, now: float) -> None:
+        for id, paid in totals.items():
+            if (missing := paid - self._purchases.by_id[id].paid) <= 0:
+                continue
+            for match in [match for match in self._matches.awaited if match.task == id]:  # They ended long ago.
+                self._purchases.refund(match, self._matches.close(match).price)
+            self._purchases.add_forgotten(id, missing)
+            text = "has a store that is out of date; it counts the %g that its platform says task %s has also paid"
+            self._out.warn(f"tally {id}", text, missing / limits.PRICE_SCALE, id)
+
+
+def _has_no_cap(purchase: Purchase) -> bool:
+    """A delivery may come after a restart, before the program has said what its task's cap is."""
+    return purchase.task is not None and purchase.task.max_spend is None

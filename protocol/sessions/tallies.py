@@ -1,0 +1,87 @@
+"""A member leaves running totals of what it has spent with its coordinator, in case its own store is rolled back."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
+
+from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import Envelope, Peer
+from hushmatch.protocol.messages import Tally, Welcome
+from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Shelf, Urgency
+from hushmatch.protocol.sessions.member import Session
+from hushmatch.protocol.values import MAX_INTEGER
+
+Totals = dict[str, int]
+
+LONGEST_RESEND_S = 60.0
+
+TALLIES = Shelf("tallies", bytes, Totals)
+"""For a member's signing key, its totals, with the one that it stated last at the end."""
+
+
+class OwnTally:
+    """`catch_up` is given the coordinator's totals. It must count the larger figure, so that a lie gains nothing."""
+
+    def __init__(self, session: Session, out: Output) -> None:
+        self.catch_up: Callable[[Totals, float], None] = lambda totals, now: None
+        self._session, self._out = session, out
+        self._totals: Totals = {}
+        self._unsynced: Totals = {}
+        self._unconfirmed: Totals = {}
+        self._tell_at, self._gap_s = math.inf, limits.RESEND_S
+
+    def state(self, name: str, total: int) -> None:
+        """For a total that is synced by the end of this turn."""
+        if (total := min(total, MAX_INTEGER)) > self._totals.get(name, 0):
+            self._totals[name] = self._unconfirmed[name] = total
+            self._tell_at, self._gap_s = -math.inf, limits.RESEND_S
+
+    def state_once_synced(self, name: str, total: int) -> None:
+        """Stated sooner, a total that a power cut then undid would be counted again."""
+        self._unsynced[name] = total
+
+    def committed(self, keys: Iterable[tuple[str, Hashable]], urgency: Urgency) -> None:
+        if self._unsynced and urgency is Urgency.SYNCED:
+            for name, total in self._unsynced.items():
+                self.state(name, total)
+            self._unsynced = {}
+            self._tell()
+
+    def welcomed(self, welcome: Welcome, now: float) -> None:
+        self.catch_up(welcome.tally, now)
+        self._unconfirmed = {name: total for name, total in self._totals.items() if total > welcome.tally.get(name, 0)}
+        self._tell_at, self._gap_s = -math.inf, limits.RESEND_S
+
+    def on_tally(self, envelope: Envelope, tally: Tally) -> None:
+        for name, total in tally.totals.items():
+            if self._unconfirmed.get(name, math.inf) <= total:
+                del self._unconfirmed[name]
+
+    def step(self, now: float) -> None:
+        if self._unconfirmed and self._session.number:
+            if now >= self._tell_at - 1e-6:
+                self._tell()
+                self._tell_at, self._gap_s = now + self._gap_s, min(2 * self._gap_s, LONGEST_RESEND_S)
+            self._out.wake_at(self._tell_at)
+
+    def _tell(self) -> None:
+        if totals := dict(islice(self._unconfirmed.items(), limits.MAX_TOTALS)):
+            self._session.tell(Tally(totals=totals), 32 * len(totals))
+
+
+class Tallies:
+    """A coordinator's end. `stored` reads its shelf."""
+
+    def __init__(self, stored: Callable[[bytes], Totals | None], out: Output) -> None:
+        self._stored, self._out = stored, out
+
+    def of(self, member: Peer) -> Totals:
+        return self._stored(member.sign_key) or {}
+
+    def on_tally(self, envelope: Envelope, tally: Tally) -> None:
+        totals = dict(self.of(member := envelope.sender))
+        for name, total in tally.totals.items():
+            totals[name] = max(total, totals.pop(name, 0))
+        self._out.writes.put(TALLIES, member.sign_key, dict([*totals.items()][-limits.MAX_TOTALS :]), Urgency.WRITTEN)
+        self._out.send(member, tally, 32 * len(tally.totals))
