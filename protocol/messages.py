@@ -107,7 +107,7 @@ class Goodbye(Message):
 
 
 class Tally(Message):
-    """Leaves totals with the coordinator, which sends the message back once it has stored them."""
+    """Leaves totals with the coordinator, which sends them back once they are safely stored."""
 
     totals: dict[Name, Count] = Field(description="Each only ever grows. Their names are the member's own affair.")
 

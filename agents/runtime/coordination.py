@@ -84,7 +84,7 @@ class Coordination:
             wills=[members.on_will],
             connected=[office.connected, members.connected, rounds.connected],
             echoed=[office.echoed, rounds.echoed],
-            tick=[office.tick, revocations.tick, members.tick, rounds.tick],
+            tick=[office.tick, revocations.tick, members.tick, self._tallies.tick, rounds.tick],
             step=[rounds.step],
             leave=[rounds.leave],
             busy=[rounds.busy],
@@ -103,6 +103,7 @@ class Coordination:
         else:
             self.rounds.term_ended(now)
             self.members.dismiss(now)
+            self._tallies.forget()
 
     def _on_revocation_list(self, envelope: Envelope, revocations: RevocationList) -> None:
         if revocations.signed and take_revocations(self._services.codec, self._services.store, revocations.signed):

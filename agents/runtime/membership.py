@@ -8,6 +8,7 @@ from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import ForkDetected, HushmatchError
 from hushmatch.protocol.messages import Call, Commit, Echo, Notice, Proposal, Tally, View, Welcome
+from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.history import FOLLOWED, FORKS, LEFT_TERMS, NUMBERING, History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
@@ -51,7 +52,9 @@ class Membership:
     def tallying(self, tally: OwnTally) -> Wiring:
         """The wiring of a member that has a budget."""
         self.session.on_welcomed.append(tally.welcomed)
-        self._store.on_commit.append(tally.committed)
+        self._store.on_commit.append(
+            lambda _, urgency: tally.synced(self._turns.now) if urgency is Urgency.SYNCED else None
+        )
         return Wiring(handlers=[(Tally, tally.on_tally)], step=[tally.step])
 
     def voting(self, standing: Standing[Any], voter: Voter[Any], proposal: type[Proposal]) -> Wiring:

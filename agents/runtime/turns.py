@@ -61,12 +61,13 @@ class Turns:
             self._life.check()
 
     def commit_or_fail(self) -> None:
-        """Commit now, for a step that can neither wait nor be undone. A restart resumes from before it."""
+        """Commit and send now, for a step that can neither wait nor be undone. A restart resumes from before it."""
         try:
             self._store.commit()
         except StorageError as error:
             self._life.fail(error)
         self._life.check()
+        self._sender.send_all(self.loop.time())
         self.soon()
 
     def run(self) -> None:

@@ -2,28 +2,34 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 
 from hushmatch.agents import Delivery, Supplier, Task
 from hushmatch.agents.custom.state import STATE
 from hushmatch.agents.runtime.ledger import TOTALS, Totals
 from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.trading.buyer.delivery import match_of
 from hushmatch.broker.memory import MemoryBroker
-from hushmatch.lab.audits.rounds import LogAudit
+from hushmatch.lab.audits.round_referee import RoundReferee
 from hushmatch.lab.testbed import MemorySite
 from hushmatch.protocol import limits
-from hushmatch.protocol.messages import Commit
 from hushmatch.protocol.offloading.messages import Report, Request, Requests, Tasks
 from hushmatch.protocol.topics import BROADCAST
-from hushmatch.protocol.trading.messages import BuyerProposal, Receipt, TradeBody
-from hushmatch.protocol.values import parse, unpack
+from hushmatch.protocol.trading.messages import Receipt
+from hushmatch.protocol.values import unpack
 
 ATTEMPTS = 2
 
 
 class Broken(AssertionError):
     """A guarantee did not hold."""
+
+
+def _key(delivery: Delivery) -> tuple[int, str, str]:
+    match = match_of(delivery.id)
+    assert match
+    return match
 
 
 class Referee:
@@ -40,10 +46,7 @@ class Referee:
         self._recovered: set[tuple[int, str, str]] = set()
         self._runs: defaultdict[bytes, list[tuple[str, int, float]]] = defaultdict(list)
         self._crashed_at: dict[str, float] = {}
-        self._proposals: dict[bytes, BuyerProposal | None] = {}  # A proposal becomes None once it has been counted.
-        self._commits: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
-        self._matched: Counter[str] = Counter()
-        self._collected: Counter[str] = Counter()
+        self.rounds = RoundReferee(site, self._require)
         self._requests: defaultdict[str, dict[bytes, Request]] = defaultdict(dict)
         self._lessons: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
         self._failures: set[tuple[str, bytes]] = set()
@@ -60,16 +63,13 @@ class Referee:
 
     def _overhear(self, topic: str, payload: bytes) -> None:
         *_, recipient, role, sender = topic.split("/")
-        relevant = recipient in ("manager", *BROADCAST.values()) or sender == "platform" or role in ("buyer", "device")
-        heard = self.site.wiretap.open(topic, payload) if relevant else None
+        relevant = recipient in (*BROADCAST, *BROADCAST.values()) or role in ("platform", "buyer", "device")
+        heard = self.site.wiretap.open(topic, payload) if relevant and recipient != sender else None
         if not heard:
             return
         for message in heard.envelope.messages:
-            if isinstance(message, BuyerProposal):
-                self._proposals.setdefault(message.header.hash(), message)
-            elif isinstance(message, Commit):
-                self._committed(sender, message.header.round, message.header.hash())
-            elif isinstance(message, Report):
+            self.rounds.overhear(sender, message)
+            if isinstance(message, Report):
                 known = self._reports[sender].setdefault(message.id, message)
                 self._require(known == message, "a report was sent again with other noise")
             elif isinstance(message, Receipt):
@@ -80,13 +80,6 @@ class Referee:
                     self._require(same, "a request was sent again under another label")
             elif isinstance(message, Tasks) and message.lesson:
                 self._lessons[heard.sender].update((heard.recipient, id) for id in message.ids)
-
-    def _committed(self, coordinator: str, round: int, record: bytes) -> None:
-        self._require(self._commits[coordinator].setdefault(round, record) == record, "two records for one round")
-        if proposal := self._proposals.get(record):
-            self._proposals[record] = None
-            body = parse(TradeBody, proposal.body)
-            self._matched.update(dict(zip(body.sellers, map(len, body.matches), strict=True)))
 
     def crashed(self, name: str) -> None:
         self.crashes += 1
@@ -109,29 +102,18 @@ class Referee:
     def handler_failed(self, supplier: str, task: bytes) -> None:
         self._failures.add((supplier, task))
 
-    def collected(self, seller: str) -> None:
-        self._collected[seller] += 1
-        stored = self._store("platform").query("SELECT signed_commit, round FROM rounds ORDER BY round DESC LIMIT 4")
-        for signed, _ in list(stored):  # A commit that was stored but never announced may travel with a later proposal.
-            if heard := self.site.wiretap.open(f"/{BROADCAST['platform']}/platform/platform", signed):
-                header = vars(heard.envelope.messages[0])["header"]
-                self._committed("platform", header.round, header.hash())
-        self._require(
-            self._collected[seller] <= self._matched[seller], "a seller acted on a record that was not committed"
-        )
-
     def offloaded(self, device: str, right: bool) -> None:
         self.results[device] += 1
         self._require(right, "an offload returned the wrong result")
 
     def saw(self, delivery: Delivery) -> None:
-        key = delivery.round, delivery.task.listing.id, delivery.seller
+        key = _key(delivery)
         self._require(key not in self.seen, "a buyer saw one delivery twice")
         self._require(delivery.data.rstrip() == delivery.seller.encode(), "a delivery held the wrong data")
         self.seen.add(key)
 
     def recovered(self, delivery: Delivery) -> None:
-        self._recovered.add((delivery.round, delivery.task.listing.id, delivery.seller))
+        self._recovered.add(_key(delivery))
 
     def released(self, epsilon_milli: int) -> None:
         self._released_milli += epsilon_milli
@@ -143,7 +125,7 @@ class Referee:
     def overlapped(self) -> None:
         self._require(False, "two of an agent's handlers ran at once")
 
-    async def recovers(self, within_s: float) -> None:
+    async def recovers(self, names: Set[str], within_s: float) -> None:
         results, seen, replies = Counter(self.results), len(self.seen), len(self.replies)
         devices = [name for name in self.site.machines if name.startswith("pi-")]
         await self._until(
@@ -151,7 +133,7 @@ class Referee:
                 all(self.results[name] > results[name] for name in devices)
                 and len(self.seen) > seen
                 and len(self.replies) > replies
-                and len(self.site.agents) == len(self.site.machines)
+                and self.site.agents.keys() == names
             ),
             within_s,
             "work did not resume after the faults ended",
@@ -170,6 +152,8 @@ class Referee:
             "a slot was never freed",
         )
         await self._until(lambda: not self.stored, within_s, "a stored task never ended")
+        await self._until(self.rounds.each_has_one_leader, within_s, "a market did not end with one leader")
+        await self._until(self.rounds.standbys_are_up_to_date, within_s, "a standby lacks what its leader has learned")
 
     async def _until(self, holds: Callable[[], bool], within_s: float, guarantee: str) -> None:
         until = self.loop.time() + within_s
@@ -200,14 +184,7 @@ class Referee:
 
     def judge(self, priced: Task, meter_budget: float) -> None:
         self._judge_the_tally(meter_budget)
-        for name, commits in self._commits.items():
-            audit = LogAudit(self.site.config(name, name), self._store(name))
-            verdict = audit.run()
-            self._require(not verdict.problem, f"the {name}'s log fails its audit: {verdict.problem}")
-            self._require(max(commits) <= verdict.last_round, "a committed round was lost")
-            if not self._broken:
-                kept = all(audit.header(round).hash() == record for round, record in commits.items())
-                self._require(kept, "a committed round was replaced")
+        self.rounds.judge()
         for name in self.site.machines:
             charged = (self._store(name).load(TOTALS) or Totals()).releases
             self._require(
@@ -215,10 +192,13 @@ class Referee:
             )
             released = self._fresh(name) + sum(len(report.blocks) for report in self._reports[name].values())
             self._require(released <= charged, "a release was sent, and its charge was lost")
-        self._require(max(map(self._fresh, ("pi-2", "pi-3"))) <= 1, "a device released ahead of its budget")
         owed = self._owed()
         self._require(len(set(owed)) == len(owed), "a delivery is owed for twice")
         self._require(len(self._receipted) <= len(owed), "a delivery was confirmed, then lost")
+        self.judge_budgets(priced)
+
+    def judge_budgets(self, priced: Task) -> None:
+        self._require(max(map(self._fresh, ("pi-2", "pi-3"))) <= 1, "a device released ahead of its budget")
         spent = priced.price * sum(task == priced.listing.id for _, task, _ in self.seen | self._recovered)
         self._require(spent <= (priced.max_spend or 0), "a task passed its max_spend")
         if self._broken:

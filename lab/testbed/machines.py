@@ -44,8 +44,15 @@ class Machine(Host):
         self.dead = False
         self._generator = random.Random(seed) if seed else None
         self._boots, self._booted_at = 1, -100.0
+        self.replace_disk(None)
+
+    def replace_disk(self, copy: bytes | None) -> None:
+        """With an empty one, or with what `database.serialize()` once gave. Its agent must not be running."""
         self.database = sqlite3.connect(":memory:", isolation_level=None)
-        self.database.executescript(SCHEMA)
+        if copy:
+            self.database.deserialize(copy)
+        else:
+            self.database.executescript(SCHEMA)
 
     def crash(self) -> None:
         if not self.dead:

@@ -1,7 +1,7 @@
 """A member leaves running totals of what it has spent with its coordinator, in case its own store is rolled back."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from itertools import islice
 
 from hushmatch.protocol import limits
@@ -14,7 +14,8 @@ from hushmatch.protocol.values import MAX_INTEGER
 
 Totals = dict[str, int]
 
-LONGEST_RESEND_S = 60.0
+LONGEST_RESEND_S = 8.0
+SYNC_WITHIN_S = 0.25  # One sync then serves many members.
 
 TALLIES = Shelf("tallies", bytes, Totals)
 """For a member's signing key, its totals, with the one that it stated last at the end."""
@@ -41,12 +42,13 @@ class OwnTally:
         """Stated sooner, a total that a power cut then undid would be counted again."""
         self._unsynced[name] = total
 
-    def committed(self, keys: Iterable[tuple[str, Hashable]], urgency: Urgency) -> None:
-        if self._unsynced and urgency is Urgency.SYNCED:
+    def synced(self, now: float) -> None:
+        """The totals leave with whatever that commit let go."""
+        if self._unsynced:
             for name, total in self._unsynced.items():
                 self.state(name, total)
             self._unsynced = {}
-            self._tell()
+            self.step(now)
 
     def welcomed(self, welcome: Welcome, now: float) -> None:
         self.catch_up(welcome.tally, now)
@@ -61,13 +63,9 @@ class OwnTally:
     def step(self, now: float) -> None:
         if self._unconfirmed and self._session.number:
             if now >= self._tell_at - 1e-6:
-                self._tell()
+                self._session.tell(_first(self._unconfirmed), 32 * len(self._unconfirmed))
                 self._tell_at, self._gap_s = now + self._gap_s, min(2 * self._gap_s, LONGEST_RESEND_S)
             self._out.wake_at(self._tell_at)
-
-    def _tell(self) -> None:
-        if totals := dict(islice(self._unconfirmed.items(), limits.MAX_TOTALS)):
-            self._session.tell(Tally(totals=totals), 32 * len(totals))
 
 
 class Tallies:
@@ -75,6 +73,8 @@ class Tallies:
 
     def __init__(self, stored: Callable[[bytes], Totals | None], out: Output) -> None:
         self._stored, self._out = stored, out
+        self._unanswered: dict[Peer, Totals] = {}
+        self._sync_at = math.inf
 
     def of(self, member: Peer) -> Totals:
         return self._stored(member.sign_key) or {}
@@ -84,4 +84,22 @@ class Tallies:
         for name, total in tally.totals.items():
             totals[name] = max(total, totals.pop(name, 0))
         self._out.writes.put(TALLIES, member.sign_key, dict([*totals.items()][-limits.MAX_TOTALS :]), Urgency.WRITTEN)
-        self._out.send(member, tally, 32 * len(tally.totals))
+        if not self._unanswered:
+            self._sync_at = envelope.received_at + SYNC_WITHIN_S
+            self._out.wake_at(self._sync_at)
+        self._unanswered[member] = self._unanswered.get(member, {}) | tally.totals
+
+    def tick(self, now: float) -> None:
+        if now >= self._sync_at - 1e-6:
+            for member, totals in self._unanswered.items():
+                self._out.writes.put(TALLIES, member.sign_key, self.of(member))
+                self._out.send(member, _first(totals), 32 * len(totals))
+            self.forget()
+        self._out.wake_at(self._sync_at)
+
+    def forget(self) -> None:
+        self._unanswered, self._sync_at = {}, math.inf
+
+
+def _first(totals: Totals) -> Tally:
+    return Tally(totals=dict(islice(totals.items(), limits.MAX_TOTALS)))

@@ -86,6 +86,8 @@ async def a_voter_that_speaks_after_the_deadline(site, then):
         driver(manager).parts.coordination.rounds.connected(asyncio.get_running_loop().time())
     elif then == "leaves":
         await site.stop("acme")
+    elif then == "is deposed":
+        driver(manager).parts.coordination.rounds.term_ended(asyncio.get_running_loop().time())
     else:
         held[0]()
     await asyncio.gather(offload, return_exceptions=True)
@@ -155,6 +157,6 @@ def test_every_row_of_every_table_runs(monkeypatch):
     asks_that_meet_trouble()
     offloads_that_meet_trouble()
     a_lone_voter_whose_link_is_full()
-    for then in ("leaves", "answers", "reconnects"):
+    for then in ("leaves", "answers", "reconnects", "is deposed"):
         a_voter_that_speaks_after_the_deadline(then)
     assert {step[:3] for table in STEP_TABLES.values() for step in table} - set(ran) == set()

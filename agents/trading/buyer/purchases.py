@@ -126,7 +126,9 @@ class Purchases:
                 purchase.call.changed.set()
             self.bought[task.listing.id] = purchase
             purchase.task, purchase.call, purchase.unmatched_since = task, call, now
-            self.on_open(task.listing.id)
+            if purchase.paid and task.max_spend is not None:
+                self.on_open(task.listing.id)
+                self._save(task.listing.id, Urgency.SYNCED)
             if purchase.is_over():
                 text = "has spent the max_spend of %s, which covers its whole life"
                 self._out.warn(f"spent {task.name}", text, in_words(task))

@@ -10,6 +10,7 @@ from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import inbox
+from hushmatch.agents.trading.buyer.paid import Paid
 from hushmatch.agents.trading.seller.voting import Voting
 from hushmatch.lab.audits.faults import run_seed
 from hushmatch.protocol import limits
@@ -20,6 +21,9 @@ from hushmatch.protocol.offloading.numbers import Seen
 from hushmatch.protocol.offloading.streams import Inflow
 from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.chain import Chain
+from hushmatch.protocol.rounds.history import History
+from hushmatch.protocol.rounds.voter import Voter
+from hushmatch.protocol.succession import office
 
 
 @pytest.mark.slow
@@ -166,11 +170,63 @@ def fail_over_at_once(patch):
     patch.setattr(attempts, "limits", type("Hasty", (), vars(limits) | {"SILENT_POLLS": 0}))
 
 
+def sign_in_a_forgotten_term(patch):
+    patch.setattr(office, "term_after", lambda term, random_bytes: (1).to_bytes(8) + bytes(8))
+    ignore_members_last_commits(patch)
+
+
+def ignore_members_last_commits(patch):
+    patch.setattr(Chain, "skip_to", lambda *_: False)
+
+
+def number_overlapping_rounds_alike(patch):
+    ignore_members_last_commits(patch)
+    patch.setattr(History, "check", lambda self, proposal: self.witness.check(proposal))
+
+
+def stay_below_members_terms(patch):
+    patch.setattr(office.Office, "may_welcome", lambda self, *_: self.leads)
+
+
+def never_take_over(patch):
+    patch.setattr(office, "limits", type("Meek", (), vars(limits) | {"TAKE_OVER_S": 1e9}))
+
+
+def never_stand_down(patch):
+    on_beacon = office.Office.on_beacon
+    patch.setattr(office.Office, "on_beacon", lambda self, *beacon: self.leads or on_beacon(self, *beacon))
+    stay_below_members_terms(patch)
+
+
+def deliver_for_a_term_that_was_left(patch):
+    patch.setattr(Voter, "joined", lambda *_: None)
+
+
+def copy_nothing_to_standbys(patch):
+    patch.setattr(Store, "put_packed", lambda *_: None)
+
+
+def trust_a_restored_buyers_store(patch):
+    patch.setattr(Paid, "catch_up", lambda *_: None)
+
+
+def trust_a_restored_devices_store(patch):
+    patch.setattr(labeller.Labeller, "catch_up", lambda *_: None)
+
+
+@pytest.mark.slow
+def test_terms_that_overlap_break_no_guarantee(monkeypatch):
+    ignore_members_last_commits(monkeypatch)
+    runs = [run_seed(seed, narrate=True) for seed in range(30)]
+    assert [run.broken for run in runs] == [None] * 30
+    assert sum(any("city finds an overlap" in line for line in run.transcript) for run in runs) >= 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
-        (send_before_storing, ("two records", "lost", "replaced", "ForkDetected", "not committed", "did not resume")),
+        (send_before_storing, ("two records", "lost", "ForkDetected", "not committed", "did not resume")),
         (never_sync, ("lost", "never paid for", "twice", "two records", "ForkDetected", "did not resume")),
         (commit_on_the_first_ack, ("fails its audit", "raised KeyError")),
         (run_whatever_is_resent, ("ran one task twice",)),
@@ -189,6 +245,15 @@ def fail_over_at_once(patch):
         (keep_what_a_failed_handler_changed, ("raised changed the state",)),
         (store_answers_lazily, ("its change was lost",)),
         (forget_recent_releases, ("past its budget",)),
+        (sign_in_a_forgotten_term, ("two records", "ForkDetected")),
+        (number_overlapping_rounds_alike, ("twice",)),
+        (stay_below_members_terms, ("did not resume",)),
+        (never_take_over, ("did not resume",)),
+        (never_stand_down, ("one leader", "did not resume")),
+        (deliver_for_a_term_that_was_left, ("a term that it had left",)),
+        (copy_nothing_to_standbys, ("a standby lacks",)),
+        (trust_a_restored_buyers_store, ("passed its max_spend",)),
+        (trust_a_restored_devices_store, ("ahead of its budget",)),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
