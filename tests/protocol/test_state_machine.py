@@ -5,9 +5,9 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from rig import around, cut_off, driver, echo, on_receiving, on_sending, virtual
+from rig import around, cut_off, driver, echo, on_receiving, on_sending, take, virtual
 
-from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, OffloadError, TaskLost, on
+from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, OffloadError, Task, TaskLost, on
 from hushmatch.broker.lines import Line
 from hushmatch.conformance.specification import STEP_TABLES
 from hushmatch.lab.audits.faults import run_seed
@@ -16,6 +16,7 @@ from hushmatch.protocol.errors import LocalProtocolError
 from hushmatch.protocol.limits import CHUNK_BYTES
 from hushmatch.protocol.offloading.messages import Progress, SupplierProposal, Tasks
 from hushmatch.protocol.state_machine import StateMachine, Step
+from hushmatch.protocol.trading.messages import SellerProposal
 
 DOOR = [Step("door", "shut", "push", ["creak", "swing"], "open"), Step("other", "shut", "pull", ["ring"], "open")]
 
@@ -145,6 +146,19 @@ async def a_lone_voter_whose_link_is_full(site):
     await asyncio.gather(upload, (await site.device()).offload("echo", b""))
 
 
+@virtual
+async def a_late_proposal_and_a_term_that_ends_in_a_roll_call(site):
+    rounds = driver(await site.platform(round_interval_s=1)).parts.coordination.rounds
+    seller, proposals = await site.seller({"air": lambda task: b""}, "ann"), []
+    on_receiving(seller, SellerProposal, lambda handle, *row: (proposals.append(partial(handle, *row)), handle(*row)))
+    buying = asyncio.create_task(take((await site.buyer()).buy(Task("air")), 3))
+    while not driver(seller).services.out.counters["rounds"] or rounds.state != "calling":
+        await asyncio.sleep(0.0005)
+    proposals[0]()
+    rounds.term_ended(asyncio.get_running_loop().time())
+    await buying
+
+
 def test_every_row_of_every_table_runs(monkeypatch):
     ran, fire = [], StateMachine.fire
 
@@ -157,6 +171,7 @@ def test_every_row_of_every_table_runs(monkeypatch):
     asks_that_meet_trouble()
     offloads_that_meet_trouble()
     a_lone_voter_whose_link_is_full()
+    a_late_proposal_and_a_term_that_ends_in_a_roll_call()
     for then in ("leaves", "answers", "reconnects", "is deposed"):
         a_voter_that_speaks_after_the_deadline(then)
     assert {step[:3] for table in STEP_TABLES.values() for step in table} - set(ran) == set()

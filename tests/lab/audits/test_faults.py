@@ -192,10 +192,8 @@ def never_take_over(patch):
     patch.setattr(office, "limits", type("Meek", (), vars(limits) | {"TAKE_OVER_S": 1e9}))
 
 
-def never_stand_down(patch):
-    on_beacon = office.Office.on_beacon
-    patch.setattr(office.Office, "on_beacon", lambda self, *beacon: self.leads or on_beacon(self, *beacon))
-    stay_below_members_terms(patch)
+def ignore_other_leaders(patch):
+    patch.setattr(office.Office, "on_beacon", lambda *_: None)
 
 
 def deliver_for_a_term_that_was_left(patch):
@@ -249,7 +247,7 @@ def test_terms_that_overlap_break_no_guarantee(monkeypatch):
         (number_overlapping_rounds_alike, ("twice",)),
         (stay_below_members_terms, ("did not resume",)),
         (never_take_over, ("did not resume",)),
-        (never_stand_down, ("one leader", "did not resume")),
+        (ignore_other_leaders, ("one leader", "did not resume")),
         (deliver_for_a_term_that_was_left, ("a term that it had left",)),
         (copy_nothing_to_standbys, ("a standby lacks",)),
         (trust_a_restored_buyers_store, ("passed its max_spend",)),
