@@ -40,6 +40,15 @@ def serial(certificate: str) -> int:
     return x509.load_pem_x509_certificate(certificate.encode()).serial_number
 
 
+def public_key(certificate: str) -> str:
+    key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    return key.public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def revoked_serials(revocation_list: str) -> set[int]:
+    return {revoked.serial_number for revoked in x509.load_pem_x509_crl(revocation_list.encode())}
+
+
 def common_name(certificate: str) -> str:
     names = x509.load_pem_x509_certificate(certificate.encode()).subject.get_attributes_for_oid(NameOID.COMMON_NAME)
     return str(names[0].value) if names else ""

@@ -16,13 +16,13 @@ from hushmatch.protocol import limits
 from hushmatch.protocol.topics import PREFIX_PATTERN
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
-SIZE_UNITS = {"": 1, "k": 10**3, "ki": 2**10, "m": 10**6, "mi": 2**20}
+SIZE_UNITS = {"": 1, "k": 10**3, "ki": 2**10, "m": 10**6, "mi": 2**20, "g": 10**9, "gi": 2**30}
 DISPLACED_BY = {"ca_file": ("ca",), "certificate_file": ("certificate", "key", "key_file")}
 
 
 def parse_size(text: str) -> int:
-    """A k or an M is decimal, which is the smaller reading, and so the safe one for a limit."""
-    pattern = r"(\d{1,3}(?:[,_]\d{3})+|\d{1,12}(?:\.\d+)?) ?([km]i?|)(?:b|bytes)?"
+    """A k, an M or a G is decimal, which is the smaller reading, and so the safe one for a limit."""
+    pattern = r"(\d{1,3}(?:[,_]\d{3})+|\d{1,12}(?:\.\d+)?) ?([kmg]i?|)(?:b|bytes)?"
     if not (found := re.fullmatch(pattern, text.strip().lower())):
         raise ValueError(f"{text!r} is not a size; write bytes, or a unit too, as in 131072, 128KiB or 1MB")
     return int(float(found[1].replace(",", "")) * SIZE_UNITS[found[2]])

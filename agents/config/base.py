@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, model_validator
 
 from hushmatch.agents.config.roles import a_role
-from hushmatch.broker.settings import BrokerSettings, ConfigPath, Settings
+from hushmatch.broker.settings import BrokerSettings, ConfigPath, Settings, Size
 from hushmatch.protocol import limits
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.errors import Violation
@@ -91,6 +91,8 @@ class CoordinatorConfig(AgentConfig):
     standby: Name | None = None
     deadline_s: Seconds = 1
     revocations: ConfigPath | None = None
+    keep_rounds_days: Annotated[Finite, Field(gt=0)] | None = None
+    keep_rounds_bytes: Annotated[Size, Field(ge=10**6)] | None = None
 
     @property
     def name(self) -> str:

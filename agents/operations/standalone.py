@@ -4,9 +4,10 @@ import contextlib
 import math
 from typing import Any
 
-from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.base import AgentConfig, CoordinatorConfig
 from hushmatch.agents.config.roles import ROLES, a_role, resolve
 from hushmatch.agents.errors import ConfigError, Stopped
+from hushmatch.agents.operations.merging import merge_revocations, site_of
 from hushmatch.agents.runtime.facade import Facade, Program, runner_of
 
 
@@ -36,6 +37,8 @@ class Standalone:
             services.turns.soon()
             for program in self.programs:
                 services.life.spawn(self._until_stopped(program))
+            if isinstance(runner.config, CoordinatorConfig) and (site := site_of(runner.config.source)):
+                services.life.spawn(merge_revocations(site, services))
             await self.agent.stopped()
 
     async def drain(self, most_s: float) -> None:

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import Violation
-from hushmatch.protocol.records import Record
+from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.drafts import CommittedRound
 from hushmatch.protocol.values import pack, unpack
 
 RESTATE_EVERY = 1024  # Inputs in use are written again this often, so pruning need not trace references.
-PRUNE_BATCH = 2000
-
-CHECKPOINT = Record("agent", "checkpoint", bytes)
+STEP_ROWS, STEP_BYTES = 256, 2**20  # One step of pruning drops about this much, at most.
 
 
 @dataclass(frozen=True)
@@ -74,16 +72,31 @@ class RoundLog:
     def input(self, hash: bytes) -> bytes | None:
         return next((row[0] for row in self.store.query("SELECT data FROM inputs WHERE hash = ?", hash)), None)
 
-    def prune(self, through: int, checkpoint: bytes) -> None:
-        """Delete rounds up to `through`, in short transactions so that a running coordinator is not held up."""
-        self.store.save(CHECKPOINT, checkpoint)
-        self.store.commit()
-        for start in range(self.span()[0], through + 1, PRUNE_BATCH):
-            self.store.execute("DELETE FROM rounds WHERE round <= ?", (min(through, start + PRUNE_BATCH),))
-            self.store.commit()
+    def end_of_step(self, through: int) -> int:
+        """The last of the rounds up to `through` that one step drops, or 0 if there are none."""
+        query = "SELECT round, length(body) + length(acks) FROM rounds WHERE round <= ? ORDER BY round LIMIT ?"
+        return _one_step(self.store.query(query, through, STEP_ROWS))
+
+    def drop_some(self, through: int) -> bool:
+        """Have the next commit drop a few rounds up to `through`, or inputs that only those used. Says if it will."""
+        if last := self.end_of_step(through):
+            self.store.execute("DELETE FROM rounds WHERE round <= ?", (last,), Urgency.WRITTEN)
+            return True
+        # An input that is written again gets a new row at the end, so the stale ones come first.
         needed_from = (through + 1) // RESTATE_EVERY * RESTATE_EVERY
-        stale = [row[0] for row in self.store.query("SELECT hash FROM inputs WHERE round < ?", needed_from)]
-        for number, hash in enumerate(stale, 1):
-            self.store.execute("DELETE FROM inputs WHERE hash = ? AND round < ?", (hash, needed_from))
-            if number % 256 == 0 or number == len(stale):
-                self.store.commit()
+        oldest = "SELECT rowid AS id, round, length(data) AS size FROM inputs ORDER BY rowid LIMIT ?"
+        stale = self.store.query(f"SELECT id, size FROM ({oldest}) WHERE round < ?", STEP_ROWS, needed_from)
+        if last := needed_from and _one_step(stale):
+            self.store.execute(
+                "DELETE FROM inputs WHERE rowid <= ? AND round < ?", (last, needed_from), Urgency.WRITTEN
+            )
+        return bool(last)
+
+
+def _one_step(rows: Iterator[tuple[int, int | None]]) -> int:
+    """The key at which these rows, each with its size, fill a step."""
+    last = total_bytes = 0
+    for key, size in list(rows):
+        if total_bytes < STEP_BYTES:
+            last, total_bytes = key, total_bytes + (size or 0)
+    return last

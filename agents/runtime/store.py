@@ -1,5 +1,6 @@
 """An agent's SQLite store. Writes gather in memory, and the driver commits them together before it sends anything."""
 
+import logging
 import os
 import sqlite3
 import zlib
@@ -13,6 +14,7 @@ import msgpack
 from pydantic import TypeAdapter
 
 from hushmatch.agents.errors import StorageError
+from hushmatch.agents.runtime import store_files
 from hushmatch.broker import locks
 from hushmatch.broker.descriptors import keep_from_forks, release
 from hushmatch.protocol.errors import IdentityInUse
@@ -60,9 +62,8 @@ class Store(Writes):
     @classmethod
     def open(cls, path: Path) -> Self:
         """Open for writing, as the only process that does. The lock file also records that a store has existed."""
-        marker = _marker(path)
         try:
-            lock = os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
+            lock = os.open(store_files.marker(path), os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise StorageError(f"{path}: cannot write beside it: {error.strerror}; set `store` in the config") from None
         try:
@@ -71,8 +72,10 @@ class Store(Writes):
                 raise IdentityInUse(text, holds_store=True)
             if not path.exists():
                 if cls.has_existed(path):
-                    raise StorageError(f"{path}: the store is gone; restore it, or delete {marker} to start afresh")
+                    raise store_files.gone(path)
                 _create(path)
+            elif store_files.changed_since_journal(path):
+                _drop_foreign_journal(path)
             database = _connect(path, "rw", upgrade=True)
             if not os.fstat(lock).st_size:
                 os.write(lock, b"This agent has a store.\n")
@@ -80,18 +83,39 @@ class Store(Writes):
         except BaseException as error:
             os.close(lock)
             if isinstance(error, OSError | sqlite3.Error):
-                raise StorageError(f"{path}: cannot be created: {error}") from None
+                raise StorageError(f"{path}: cannot be opened or created: {error}") from None
             raise
 
     @staticmethod
     def has_existed(path: Path) -> bool:
-        marker = _marker(path)
+        marker = store_files.marker(path)
         return path.exists() or (marker.exists() and marker.stat().st_size > 0)
 
     @classmethod
-    def inspect(cls, path: Path, mode: str = "ro") -> Self:
-        """Open beside the agent, which may be running."""
-        return cls(_connect(path, mode), path)
+    def inspect(cls, path: Path, check: bool = True) -> Self:
+        """Open for reading beside the agent, which may be running."""
+        if not path.exists() and cls.has_existed(path):
+            raise store_files.gone(path)
+        return cls(_connect(path, "ro", check=check), path)
+
+    def copy_to(self, path: Path) -> None:
+        """Write the store as it is at one moment to a new file, and check every page and value of that."""
+        try:
+            with closing(sqlite3.connect(path)) as copy:
+                copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;")
+                self._database.backup(copy)  # This is one read, which a writer neither waits for nor restarts.
+                values = copy.execute("SELECT checksum, CAST(value AS BLOB) FROM state")
+                if not all(zlib.crc32(data or b"") == checksum for checksum, data in values) or not _passes(copy):
+                    raise store_files.damaged(self.path, "it fails its checks")
+        except sqlite3.OperationalError as error:
+            raise StorageError(f"{self.path}: cannot be copied to {path.parent}: {error}") from None
+        except sqlite3.Error as error:
+            raise store_files.damaged(self.path, error) from None
+
+    def used_bytes(self) -> int:
+        """The file is larger by the pages that deletions have freed, which are used again before it grows."""
+        pages, free, size = (next(self.query(f"PRAGMA {x}"))[0] for x in ("page_count", "freelist_count", "page_size"))
+        return int((pages - free) * size)
 
     def close(self) -> None:
         """Closing again does nothing: by then the lock's descriptor may belong to another file."""
@@ -126,11 +150,15 @@ class Store(Writes):
         else:
             self.execute(_PUT, (shelf, key, zlib.crc32(data), data), Urgency.WRITTEN)
 
+    def keys[K: Hashable, V](self, shelf: Shelf[K, V]) -> list[K]:
+        rows = self.query("SELECT key FROM state WHERE shelf = ?", shelf.name)
+        return [self._decode(key, shelf.key_type) for (key,) in rows]
+
     def query(self, sql: str, *values: object) -> Iterator[Any]:
         try:
             yield from iter(self._database.execute(sql, values).fetchone, None)
         except sqlite3.Error as error:
-            raise _damaged(self.path, error) from None
+            raise store_files.damaged(self.path, error) from None
 
     def commit(self) -> None:
         """Write all that is pending, or nothing. After a failure it is all still pending."""
@@ -171,24 +199,20 @@ class Store(Writes):
 
     def _whole(self, checksum: int, data: object) -> bytes:
         if not isinstance(data, bytes) or zlib.crc32(data) != checksum:
-            raise _damaged(self.path, "a value fails its checksum")
+            raise store_files.damaged(self.path, "a value fails its checksum")
         return data
 
     def _decode[V](self, data: bytes, value_type: type[V]) -> V:
         try:
             value: V = _adapter(cast(Hashable, value_type)).validate_python(msgpack.unpackb(data, strict_map_key=False))
         except ValueError, TypeError:
-            raise _damaged(self.path, "a value is not of its type") from None
+            raise store_files.damaged(self.path, "a value is not of its type") from None
         return value
 
 
 @cache
 def _adapter(value_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(value_type)
-
-
-def _marker(path: Path) -> Path:
-    return path.with_name(path.name + ".lock")
 
 
 def _create(path: Path) -> None:
@@ -199,10 +223,33 @@ def _create(path: Path) -> None:
     with closing(sqlite3.connect(draft)) as database:
         database.executescript(FULL_SYNC)
         database.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {SCHEMA} COMMIT; PRAGMA journal_mode = WAL;")
+    store_files.forget_journal(path)
     draft.rename(path)
 
 
-def _connect(path: Path, mode: str, upgrade: bool = False) -> sqlite3.Connection:
+def _drop_foreign_journal(path: Path) -> None:
+    """A journal that spoils a store which is sound without it was left by the file that this one has replaced."""
+    if not _is_sound(path, "mode=ro") and _is_sound(path, "immutable=1"):
+        aside = store_files.journal(path).replace(path.with_name(path.name + "-wal.stale"))
+        store_files.forget_journal(path)
+        logging.getLogger("hushmatch").warning("%s was replaced; its old journal is now %s", path, aside.name)
+
+
+def _is_sound(path: Path, options: str) -> bool:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as database:
+            return _passes(database, "integrity_check")
+    except sqlite3.OperationalError:  # A lock or a failed read says nothing about what the files hold.
+        raise
+    except sqlite3.DatabaseError:
+        return False
+
+
+def _passes(database: sqlite3.Connection, check: str = "quick_check") -> bool:
+    return bool(database.execute(f"PRAGMA {check}(1)").fetchone()[0] == "ok")
+
+
+def _connect(path: Path, mode: str, upgrade: bool = False, check: bool = True) -> sqlite3.Connection:
     try:
         database = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True, isolation_level=None, timeout=2)
     except sqlite3.Error as error:
@@ -210,19 +257,15 @@ def _connect(path: Path, mode: str, upgrade: bool = False) -> sqlite3.Connection
     try:
         database.executescript(FULL_SYNC)
         if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise _damaged(path, "it is not a hushmatch store")
+            raise store_files.damaged(path, "it is not a hushmatch store")
         if (format := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
             raise StorageError(f"{path}: store format {format} is newer than this release reads; upgrade hushmatch")
-        if path.stat().st_size <= CHECK_UP_TO_BYTES and database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            raise _damaged(path, "it fails SQLite's check")
+        if check and path.stat().st_size <= CHECK_UP_TO_BYTES and not _passes(database):
+            raise store_files.damaged(path, "it fails SQLite's check")
         if format < FORMAT and upgrade:
             database.execute(f"PRAGMA user_version = {FORMAT}")
         database.executescript("PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST;")
     except (sqlite3.Error, StorageError) as error:
         database.close()
-        raise (error if isinstance(error, StorageError) else _damaged(path, error)) from None
+        raise (error if isinstance(error, StorageError) else store_files.damaged(path, error)) from None
     return database
-
-
-def _damaged(path: Path, cause: object) -> StorageError:
-    return StorageError(f"{path}: the store is damaged ({cause}); restore it from a backup. Nothing was reset")

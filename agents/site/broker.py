@@ -111,6 +111,14 @@ class SiteBroker:
         return nodes
 
 
+def require_usable(settings: BrokerSettings) -> None:
+    if settings.ca_file or settings.certificate_file:
+        try:
+            settings.tls_context()
+        except OSError as error:
+            raise ConfigError(str(error)) from None
+
+
 def trusted_certificates(settings: BrokerSettings) -> str:
     """What configs get of the authority that these settings name, if they name one."""
     text = settings.ca_file.read_text("utf-8-sig", "replace") if settings.ca_file else settings.ca or ""

@@ -33,7 +33,7 @@ class Certifier:
         table = {"certificate": self._for_edge(agent), "ca": self._broker.authority.certificate}
         return table | ({"key": secret} if secret else {})
 
-    def renew(self, agent: Enrolled, path: Path) -> dict[Path, str]:
+    def renew(self, agent: Enrolled, path: Path, standbys: Iterable[Path] = ()) -> dict[Path, str]:
         """The files that give an agent new certificates: its config, or others beside where that was."""
         fields, text = (read_toml(path), path.read_text("utf-8-sig")) if path.exists() else ({}, "")
         fresh, written = {"broker": self.for_hub(agent)} if self._broker.certifies else {}, {}
@@ -52,6 +52,12 @@ class Certifier:
                 written[path.with_suffix(".crt" if name == "broker" else ".edge.crt")] = certificate
         if fields and ("key_file" not in fields.get("identity", {})):
             parse_config(text, path)  # A mistake is better found here than after the file has been copied out.
+        for standby in filter(Path.exists, standbys if "broker" in fresh else ()):
+            old, text = read_toml(standby).get("broker", {}).get("certificate"), standby.read_text("utf-8-sig")
+            if old and old in text:
+                written[standby] = text.replace(old, fresh["broker"])
+            else:
+                written[standby.with_suffix(".crt")] = fresh["broker"]
         return written
 
     def _for_edge(self, agent: Enrolled) -> str:

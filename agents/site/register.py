@@ -1,11 +1,15 @@
 """A site's register of its agents."""
 
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
-from hushmatch.protocol.values import Role
+from hushmatch.agents.errors import ConfigError
+from hushmatch.broker.files import write_private
+from hushmatch.protocol.values import Name, Role
 
 WORD_PATTERN = r"^[^\x00-\x20#+/]+$"
 Line = Annotated[str, Field(pattern=WORD_PATTERN, max_length=200)]
@@ -27,8 +31,39 @@ class Enrolled(BaseModel):
     serials: list[str] = []
     expires: datetime | None = None
     revoked: bool = False
+    standbys: list[Name] = []  # These configs hold a coordinator's key, certificate and login too.
 
 
 class Register(BaseModel):
     format: Literal[1] = 1
     agents: list[Enrolled] = []
+
+
+def read_register(site: Path) -> list[Enrolled]:
+    path = site / "register.json"
+    try:
+        return Register.model_validate_json(path.read_bytes()).agents
+    except ValidationError:
+        raise ConfigError(
+            f"{path} is damaged or from a newer release; run `hushmatch restore BACKUP {site}`, or upgrade hushmatch"
+        ) from None
+
+
+def write_register(site: Path, agents: list[Enrolled]) -> None:
+    write_private(site / "register.json", Register(agents=agents).model_dump_json(indent=1))
+
+
+def taken_names(agents: Iterable[Enrolled]) -> set[str]:
+    """In lower case, since some file systems tell no other from it."""
+    return {name.lower() for agent in agents if not agent.revoked for name in (agent.file, *agent.standbys)}
+
+
+def merged(backed_up: Sequence[Enrolled], present: Sequence[Enrolled]) -> list[Enrolled]:
+    """Every agent, certificate, standby and revocation that either register knows of."""
+    agents = {agent.sign_key: agent.model_copy() for agent in backed_up}
+    for other in present:
+        agent = agents.setdefault(other.sign_key, other.model_copy())
+        agent.revoked |= other.revoked
+        agent.serials = list(dict.fromkeys(agent.serials + other.serials))
+        agent.standbys = list(dict.fromkeys(agent.standbys + other.standbys))
+    return list(agents.values())

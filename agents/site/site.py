@@ -1,48 +1,34 @@
 """A site's folder: its keys, its register of agents, and the configs that it writes for them."""
 
-import base64
 import contextlib
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import tomli_w
-from pydantic import Field, ValidationError
 
-from hushmatch.agents.config.file import NAME_RULE, check, parse_config, read_toml
+from hushmatch.agents.config.file import check, read_toml
 from hushmatch.agents.config.roles import ROLES
 from hushmatch.agents.errors import ConfigError
-from hushmatch.agents.offloading.features import Featured
 from hushmatch.agents.runtime.revocation_file import CHECK_EVERY_S
-from hushmatch.agents.site.broker import SiteBroker, login_name, trusted_certificates
+from hushmatch.agents.site import revocations, standbys
+from hushmatch.agents.site.broker import SiteBroker, login_name, require_usable, trusted_certificates
 from hushmatch.agents.site.certifying import Certifier
-from hushmatch.agents.site.key_request import KeyRequest, encode, new_keys
-from hushmatch.agents.site.register import Enrolled, Line, Register
-from hushmatch.agents.site.templates import config_text
+from hushmatch.agents.site.enrolment import Enrolment
+from hushmatch.agents.site.key_request import KeyRequest
+from hushmatch.agents.site.names import MAIN_ZONE, RESERVED_NAMES, config_path, require_name
+from hushmatch.agents.site.readmission import readmit
+from hushmatch.agents.site.register import Enrolled, read_register, write_register
+from hushmatch.agents.site.settings import SiteConfig
+from hushmatch.agents.site.stores import coordinator_paths
 from hushmatch.broker import certificates, locks
 from hushmatch.broker.files import write_private
-from hushmatch.broker.settings import Address, BrokerSettings
-from hushmatch.protocol.identity import Credential, Revocations, Signer
-from hushmatch.protocol.topics import BROADCAST, Topics, login_of
-from hushmatch.protocol.values import NAME_PATTERN, Role
-
-MAIN_ZONE = "main"
-RESERVED_NAMES = ("manager", "platform", "operator")
-
-
-class SiteConfig(Featured):
-    """`SITE/site.toml`: what goes into the configs that `enroll` writes."""
-
-    format: Literal[1] = 1
-    offload_policy: str = "default"
-    trade_policy: str = "default"
-    own_broker: bool = False  # The site makes no certificates for a broker of the operator's own.
-    hosts: list[Line] = Field(default_factory=list)  # The broker's certificate also gets these names and addresses.
-    broker: BrokerSettings
+from hushmatch.protocol.identity import Revocations, Signer
+from hushmatch.protocol.topics import BROADCAST, Topics
+from hushmatch.protocol.values import Role
 
 
 class Site:
@@ -77,14 +63,14 @@ class Site:
         config = check(SiteConfig, fields, Path("the new site"))
         if not config.own_broker and len({address.tls for address in config.broker.addresses}) > 1:
             raise ConfigError("a site's broker is either encrypted at every address or at none")
-        _require_usable(config.broker)
+        require_usable(config.broker)
         trusted_certificates(config.broker)  # These two refuse what they cannot use, before anything is written.
         login_name(config.broker, config.own_broker)
         if not 0 <= round_interval_s <= 86400:
             raise ConfigError("the round interval must be from 0 to 86400 seconds")
         write_private(folder / ".gitignore", "# This folder holds private keys.\n*\n")
         write_private(folder / "authority" / "site.key", seed)
-        write_private(folder / "register.json", Register().model_dump_json())
+        write_register(folder, [])
         write_private(folder / "site.toml", tomli_w.dumps(fields))
         site = cls(folder, random_bytes)
         site.broker.create()
@@ -96,18 +82,18 @@ class Site:
         return Signer((self.folder / "authority" / "site.key").read_bytes())
 
     def register(self) -> list[Enrolled]:
-        path = self.folder / "register.json"
-        try:
-            return Register.model_validate_json(path.read_bytes()).agents
-        except ValidationError:
-            raise ConfigError(f"{path} is damaged or from a newer release; restore it, or upgrade hushmatch") from None
+        return read_register(self.folder)
 
     def zones(self) -> list[str]:
         return list(dict.fromkeys(agent.zone for agent in self.register()))
 
     def path(self, name: str, zone: str = MAIN_ZONE) -> Path:
-        """Where an agent's config is. The operator's is kept apart, since it is not an agent to run."""
-        return self.folder / ("operators" if name == "operator" else "agents") / f"{_file(name, zone)}.toml"
+        """Where an agent's config is, or a standby's."""
+        return config_path(self.folder, name, zone)
+
+    def coordinator_paths(self, role: str, zone: str = MAIN_ZONE) -> list[Path]:
+        """The configs in this folder of a zone's manager or platform, and then of its standbys."""
+        return coordinator_paths(self.folder, (a for a in self.register() if (a.role, a.zone) == (role, zone)))
 
     def topics(self, agent: Enrolled) -> Topics:
         return Topics(self.config.broker.prefix, agent.zone, agent.role, agent.name)
@@ -122,15 +108,16 @@ class Site:
                 "platform": {"round_interval_s": round_interval_s},
                 "operator": {},
             }
-            self._add(agents, [(role, role, settings) for role, settings in roles.items()], zone)
+            self._enrolment().add(agents, [(role, role, settings) for role, settings in roles.items()], zone)
 
     def remove_zone(self, zone: str) -> None:
         """Forget a zone that was made for a while, and delete its configs and stores."""
         with self._changing() as agents:
             for agent in [agent for agent in agents if agent.zone == zone and not agent.revoked]:
                 agents.remove(agent)
-                for suffix in (".toml", ".db", ".db.lock", ".db-wal", ".db-shm", ".errors", ".errors.1"):
-                    self.path(agent.name, zone).with_suffix(suffix).unlink(missing_ok=True)
+                for name in (agent.name, *agent.standbys):
+                    for suffix in (".toml", ".db", ".db.lock", ".db-wal", ".db-shm", ".errors", ".errors.1"):
+                        self.path(name, zone).with_suffix(suffix).unlink(missing_ok=True)
 
     def enroll(
         self,
@@ -148,7 +135,10 @@ class Site:
         for name in (*names, *([owner] if owner else [])):
             require_name(name)
             if (name.lower() in RESERVED_NAMES or role in RESERVED_NAMES) and name != role:
-                raise ConfigError(f"{', '.join(RESERVED_NAMES)} are each named for their role, and nothing else may be")
+                raise ConfigError(
+                    f"{', '.join(RESERVED_NAMES)} are each named for their role, and nothing else may be"
+                    + "; for a standby, add --standby" * (role in BROADCAST)
+                )
         if request and len(names) != 1:
             raise ConfigError("a request holds the keys of one agent, so give one name")
         if owner and role != "supplier":
@@ -156,13 +146,26 @@ class Site:
         with self._changing() as agents:
             if zone not in {agent.zone for agent in agents}:
                 raise ConfigError(f"there is no zone {zone!r}; make it with `hushmatch zone`")
-            return self._add(
+            return self._enrolment().add(
                 agents, [(checked_role, name, settings or {}) for name in names], zone, owner, request, login
             )
+
+    def enroll_standbys(self, role: str, names: Sequence[str], zone: str = MAIN_ZONE) -> list[Path]:
+        """Write a config for each name, with the key and the present settings of the zone's manager or platform."""
+        with self._changing() as agents:
+            return standbys.add_standbys(self.folder, agents, role, names, zone)
+
+    def readmit(self, configs: Sequence[Path]) -> list[str]:
+        """Register the agents with these configs, which were enrolled after the backup that the site came from."""
+        with self._changing() as agents:
+            site_key = self.signer.public
+            revoked = {key for known in revocations.known_lists(self.folder, agents, site_key) for key in known.keys}
+            return [readmit(self.folder, agents, config, site_key, self.broker.own, revoked) for config in configs]
 
     def revoke(self, files: Sequence[str]) -> None:
         """A running broker cuts them off only once their coordinator has had time to tell them why."""
         with self._changing(notice_s=CHECK_EVERY_S + 0.25 if self.broker.is_running else 0) as agents:
+            standbys.refuse_revoking_alone(self.folder, agents, files)
             for agent in _find(agents, files):
                 agent.revoked = True
 
@@ -174,7 +177,7 @@ class Site:
             chosen = _find(agents, files) if files else [agent for agent in agents if not agent.revoked]
             certifier, renewed = Certifier(self.broker, days), dict[Path, str]()
             for agent in chosen:
-                renewed |= certifier.renew(agent, self.path(agent.name, agent.zone))
+                renewed |= certifier.renew(agent, self.path(agent.name, agent.zone), map(self.path, agent.standbys))
         for path, text in renewed.items():  # The register has each serial number by now, so each can be revoked.
             write_private(path, text)
         if not renewed:
@@ -183,141 +186,39 @@ class Site:
             )
         return list(renewed)
 
-    def refresh(self) -> None:
-        """Write the broker's files again."""
-        with self._changing():
+    def refresh(self, lists: Sequence[Revocations] = ()) -> None:
+        """Take in the revocations that the coordinators hold, and these too, and write the broker's files again."""
+        with self._changing(lists=lists):
             pass
 
     @contextlib.contextmanager
-    def _changing(self, notice_s: float = 0) -> Iterator[list[Enrolled]]:
-        """Change the register, one command at a time, then bring all that follows from it up to date."""
+    def locked(self) -> Iterator[None]:
+        """Commands change or copy a site one at a time."""
         with (self.folder / "authority" / "site.key").open("rb") as lock:
             locks.lock(lock.fileno(), wait=True)
             self.signer = Signer(lock.read())  # On Windows, only this handle can read it now.
+            yield
+
+    @contextlib.contextmanager
+    def _changing(self, notice_s: float = 0, lists: Sequence[Revocations] = ()) -> Iterator[list[Enrolled]]:
+        """Change the register, then bring all that follows from it up to date."""
+        with self.locked():
             agents = self.register()
+            lists = [*lists, *revocations.known_lists(self.folder, agents, self.signer.public)]
+            revocations.mark_revoked(agents, lists)
             yield agents
-            write_private(self.folder / "register.json", Register(agents=agents).model_dump_json(indent=1))
-            revoked = [agent for agent in agents if agent.revoked]
-            crl = self.broker.revocation_list([int(serial, 16) for agent in revoked for serial in agent.serials])
-            keys, for_edges = [base64.b64decode(agent.sign_key) for agent in revoked], crl if revoked else ""
-            # A list that gains its certificates is news, though its keys are the same.
-            revocations = Revocations(version=len(keys) + bool(for_edges), keys=keys, crl=for_edges)
-            write_private(self.folder / "revocations", revocations.issue(self.signer))
+            write_register(self.folder, agents)
+            latest = revocations.next_list(agents, lists, self.broker, revocations.restored_mark(self.folder).exists())
+            write_private(self.folder / "revocations", latest.issue(self.signer))
             users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
             try:
                 time.sleep(notice_s)
             finally:
-                self.broker.update(users, [agent.user for agent in revoked], crl)
+                crl = latest.crl or self.broker.revocation_list([])
+                self.broker.update(users, [agent.user for agent in agents if agent.revoked], crl)
 
-    def _add(
-        self,
-        agents: list[Enrolled],
-        newcomers: Sequence[tuple[Role, str, Mapping[str, object]]],
-        zone: str,
-        owner: str | None = None,
-        request: KeyRequest | None = None,
-        login: Mapping[str, object] | None = None,
-    ) -> list[Path]:
-        taken = {agent.file.lower() for agent in agents if not agent.revoked}
-        if request and encode(request.sign_key) in {agent.sign_key for agent in agents}:
-            raise ConfigError("that request has been used before; make a new one with `hushmatch request`")
-        texts: dict[Path, str] = {}
-        certifier, (shared, known_as) = Certifier(self.broker), self._login(login or {})
-        for role, name, settings in newcomers:
-            if (file := _file(name, zone)).lower() in taken:
-                raise ConfigError(f"{file} is already enrolled; {_instead(settings)}")
-            taken.add(file.lower())
-            public, secrets = (request, None) if request else new_keys(self._random_bytes)
-            broker, user = dict(shared), known_as or login_of(name, public.sign_key)
-            fields = {"file": file, "zone": zone, "role": role, "name": name, "user": user, "tls_key": public.tls_key}
-            agents.append(agent := check(Enrolled, fields | {"sign_key": encode(public.sign_key)}, self.folder))
-            claims = Credential(
-                zone=zone, name=name, role=role, owner=owner or name, sign_key=public.sign_key, box_key=public.box_key
-            )
-            identity = {"site_key": encode(self.signer.public), "credential": encode(claims.issue(self.signer))}
-            identity |= (
-                {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
-            )
-            if self.broker.certifies:
-                broker["certificate"] = certifier.for_hub(agent)
-                broker |= {"key": secrets["tls_secret"]} if secrets else {}
-            keys = {
-                "broker": broker,
-                "edge_tls": certifier.edge_table(agent, settings, not secrets),
-                "identity": identity,
-            }
-            try:
-                text = config_text(
-                    role, self._defaults(role) | dict(settings), {name: table for name, table in keys.items() if table}
-                )
-            except ValueError as error:
-                raise ConfigError(str(error)) from None
-            self._claim_edge(agents, agent, settings)
-            if secrets and (not texts or role in RESERVED_NAMES):
-                parse_config(text, self.path(name, zone))  # This refuses bad settings before anything is written.
-            texts[self.path(name, zone)] = text
-        for path, text in texts.items():
-            if path.exists():
-                path.replace(path.with_suffix(".revoked"))
-            write_private(path, text, sync=False)
-        return list(texts)
-
-    def _login(self, own: Mapping[str, object]) -> tuple[dict[str, object], str | None]:
-        """The `[broker]` table for agents with this login, and their name in the access rules if it gives one."""
-        table = self.broker.client_settings()
-        if "certificate_file" in own:
-            if not self.broker.own:
-                raise ConfigError(
-                    "this site issues its own certificates; --certificate-file is for a broker of your own"
-                )
-            table.pop("key_file", None)
-            if "password_file" not in own:  # The certificate is its whole login, in place of the shared one.
-                table = {key: value for key, value in table.items() if key not in ("username", "password_file")}
-        settings = check(BrokerSettings, table := table | dict(own), self.folder / "site.toml")
-        if settings.certificate_file:
-            _require_usable(settings)
-        return table, login_name(settings, self.broker.own)
-
-    def _claim_edge(self, agents: Sequence[Enrolled], agent: Enrolled, settings: Mapping[str, object]) -> None:
-        if "edge" not in settings:
-            return
-        users = {other.edge: other.file for other in agents if other.edge and not other.revoked}
-        users |= {address.socket: "the site's broker" for address in self.config.broker.addresses}
-        agent.edge = Address.parse(str(settings["edge"])).socket
-        if agent.edge in users:
-            raise ConfigError(f"edge: {users[agent.edge]} is already at {agent.edge}; give this edge another port")
-
-    def _defaults(self, role: str) -> dict[str, object]:
-        config, defaults = self.config, dict[str, object]()
-        if role in ("device", "supplier", "manager", "buyer"):
-            defaults["policy"] = config.trade_policy if role == "buyer" else config.offload_policy
-        if role in ("device", "supplier", "manager"):
-            defaults["features"] = [
-                {"name": axis.name, "low": axis.low, "high": axis.high, "cells": axis.cells}
-                for axis in config.grid().axes
-            ]
-        if role in BROADCAST or role == "agent":
-            defaults["revocations"] = "../revocations"
-        return defaults
-
-
-def require_name(name: str) -> None:
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise ConfigError(f"{name!r} cannot be used: {NAME_RULE}")
-
-
-def _require_usable(settings: BrokerSettings) -> None:
-    if settings.ca_file or settings.certificate_file:
-        try:
-            settings.tls_context()
-        except OSError as error:
-            raise ConfigError(str(error)) from None
-
-
-def _instead(settings: Mapping[str, object]) -> str:
-    if settings.get("direct"):
-        return 'to change a device, edit its config; --direct takes no names, but a config may say direct = ["NAME"]'
-    return "edit its config, choose another name, or revoke it first"
+    def _enrolment(self) -> Enrolment:
+        return Enrolment(self.folder, self.config, self.broker, self.signer, self._random_bytes)
 
 
 def _role(role: Any) -> Role:
@@ -329,12 +230,11 @@ def _role(role: Any) -> Role:
     return checked
 
 
-def _file(name: str, zone: str) -> str:
-    return f"{name}-{zone}" if name in RESERVED_NAMES and zone != MAIN_ZONE else name
-
-
 def _find(agents: Sequence[Enrolled], files: Sequence[str]) -> list[Enrolled]:
-    enrolled = {agent.file: agent for agent in agents if not agent.revoked}
+    """A standby's name stands for its coordinator."""
+    enrolled = {file: agent for agent in agents if not agent.revoked for file in (agent.file, *agent.standbys)}
     if unknown := [file for file in files if file not in enrolled]:
-        raise ConfigError(f"{unknown[0]} is not enrolled at this site")
-    return [enrolled[file] for file in files]
+        if any(unknown[0] in (agent.file, *agent.standbys) for agent in agents):
+            raise ConfigError(f"{unknown[0]} is not enrolled at this site: it has been revoked")
+        raise ConfigError(f"{unknown[0]} is not enrolled at this site; after a restore, `hushmatch readmit` adds it")
+    return list({enrolled[file].file: enrolled[file] for file in files}.values())

@@ -3,13 +3,14 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from hushmatch.agents.config.base import AgentConfig
+from hushmatch.agents.config.base import AgentConfig, CoordinatorConfig
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.errors import ConfigError, StorageError
-from hushmatch.agents.runtime.round_log import CHECKPOINT, LoggedRound, RoundLog
+from hushmatch.agents.runtime.checkpoints import CHECKPOINT, Checkpoint, Pruner
+from hushmatch.agents.runtime.round_log import LoggedRound, RoundLog
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
 from hushmatch.lab.audits.continuity import Continuity
@@ -18,7 +19,7 @@ from hushmatch.lab.audits.version_1 import Selection
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.hashing import NOTHING, digest
-from hushmatch.protocol.identity import Credential, detach, verify
+from hushmatch.protocol.identity import Credential, verify
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster
 from hushmatch.protocol.offloading.passes import Fleet
@@ -26,15 +27,7 @@ from hushmatch.protocol.rounds.history import FOLLOWED, FORKS
 from hushmatch.protocol.sessions.coordinator import CREDENTIALS
 from hushmatch.protocol.succession.office import KNOWN, Known
 from hushmatch.protocol.topics import BROADCAST, COORDINATOR, VOTERS
-from hushmatch.protocol.values import Count, Hash, Model, pack, parse, unpack, validate
-
-
-class Checkpoint(Model):
-    """The site's word that a coordinator's log was audited up to this round, before it was pruned."""
-
-    coordinator: Hash
-    round: Count
-    record: Hash
+from hushmatch.protocol.values import parse, unpack, validate
 
 
 @dataclass(frozen=True)
@@ -46,12 +39,14 @@ class Verdict:
     bad_round: int | None = None
     problem: str | None = None
     gaps: list[str] = field(default_factory=list)  # These lie between terms, overlaps among them, and prove nothing.
+    pruned_by: Pruner | None = None
 
 
 class LogAudit:
     def __init__(self, config: AgentConfig, store: Store) -> None:
         self._me, self._site_key = config.identity.codec().me, config.identity.site_key
         self.log = RoundLog(store)
+        self.pruned_by: Pruner | None = None
         self._fleet = lru_cache(8)(lambda hash: Fleet(parse(OffloadRoster, self._roster(hash))))
         self._trades = TradeAudit(self.log, self._roster, self._has_waived)
         self._keys: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
@@ -86,9 +81,7 @@ class LogAudit:
     def _checkpoint(self) -> Checkpoint:
         if not (signed := self.log.store.load(CHECKPOINT)):
             return Checkpoint(coordinator=self._me.sign_key, round=0, record=NOTHING)
-        checkpoint = parse(Checkpoint, detach(self._site_key, "checkpoint", signed))
-        if checkpoint.coordinator != self._me.sign_key:
-            raise Violation("forged", "the checkpoint is another coordinator's")
+        checkpoint, self.pruned_by = Checkpoint.read(signed, self._site_key, self._me.sign_key)
         return checkpoint
 
     def _read_credentials(self) -> None:
@@ -134,33 +127,27 @@ class LogAudit:
 
 
 def audit_site(site: Site, progress: Callable[[int, int], None] = lambda *_: None) -> list[Verdict]:
-    verdicts = []
-    for config in _coordinators(site):
-        if not Store.has_existed(config.store):
-            verdicts.append(Verdict(config.topics().zone, config.role, 1, 0))
-            continue
-        witnessed = list(_witnessed(site, config))
-        with contextlib.closing(Store.inspect(config.store)) as store:
-            verdicts.append(LogAudit(config, store).run(witnessed, progress))
-    return verdicts
+    return [audit_log(site, config, progress) for config in coordinators(site)]
 
 
-def prune_site(site: Site, keep: int) -> list[Verdict]:
-    """Drop all but the last `keep` rounds of each log that passes its audit. Returns the audits."""
-    verdicts = audit_site(site)
-    for config, verdict in zip(_coordinators(site), verdicts, strict=True):
-        if verdict.problem or (through := verdict.last_round - keep) < verdict.first_round:
-            continue
-        with contextlib.closing(Store.inspect(config.store, "rw")) as store:
-            audit = LogAudit(config, store)
-            record = audit.header(through).hash()
-            checkpoint = Checkpoint(coordinator=config.identity.codec().me.sign_key, round=through, record=record)
-            audit.log.prune(through, site.signer.attach("checkpoint", pack(checkpoint)))
-    return verdicts
+def audit_log(site: Site, config: CoordinatorConfig, progress: Callable[[int, int], None] = lambda *_: None) -> Verdict:
+    if not Store.has_existed(config.store):
+        return Verdict(config.topics().zone, config.standby or config.role, 1, 0)
+    witnessed = list(_witnessed(site, config))
+    with contextlib.closing(Store.inspect(config.store)) as store:
+        while True:
+            checkpoint = store.load(CHECKPOINT)
+            verdict = (audit := LogAudit(config, store)).run(witnessed, progress)
+            # A running coordinator may have pruned the rounds that were about to be read.
+            if not verdict.problem or store.load(CHECKPOINT) == checkpoint:
+                return replace(verdict, coordinator=config.standby or config.role, pruned_by=audit.pruned_by)
 
 
-def _coordinators(site: Site) -> list[AgentConfig]:
-    return [load_config(site.path(role, zone), role) for zone in site.zones() for role in BROADCAST]
+def coordinators(site: Site) -> list[CoordinatorConfig]:
+    """Every coordinator, and those of its standbys that have run on this machine."""
+    paths = (path for zone in site.zones() for role in BROADCAST for path in site.coordinator_paths(role, zone))
+    configs = [config for path in paths if isinstance(config := load_config(path), CoordinatorConfig)]
+    return [config for config in configs if not config.standby or Store.has_existed(config.store)]
 
 
 def _witnessed(site: Site, coordinator: AgentConfig) -> Iterator[tuple[str, bytes]]:

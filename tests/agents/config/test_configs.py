@@ -38,7 +38,7 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
         field.alias or name for name, field in type(config).model_fields.items()
     } - {"broker", "edge_tls", "identity"}
     for key, value in tomllib.loads(example).items():
-        assert key == "role" or type(config).model_fields[key].default == value
+        assert key == "role" or key.startswith("keep_") or type(config).model_fields[key].default == value
 
 
 @pytest.mark.parametrize(

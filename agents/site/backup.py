@@ -1,0 +1,58 @@
+"""Copies a site, which may be running, into one file."""
+
+import contextlib
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from hushmatch.agents.errors import ConfigError
+from hushmatch.agents.runtime.store import Store
+from hushmatch.agents.site import backup_file
+from hushmatch.agents.site.revocations import restored_mark
+from hushmatch.agents.site.site import Site
+from hushmatch.agents.site.stores import coordinator_paths, store_of
+from hushmatch.broker import locks
+from hushmatch.broker.files import flush_folder, scratch_folder
+
+
+def back_up(site: Site, file: Path) -> list[str]:
+    """Returns the coordinators and standbys that have no store on this machine. It only reads the stores."""
+    file = file.resolve()
+    _require_replaceable(site, file)
+    manifest, absent = backup_file.Manifest(made=datetime.now(UTC), folder=str(site.folder.resolve())), []
+    with (site.folder / "backup.lock").open("ab") as one_at_a_time:
+        locks.lock(one_at_a_time.fileno(), wait=True)
+        with scratch_folder(file.with_name(f".{file.name}.partial")) as scratch:
+            with backup_file.writing(scratch / "backup", manifest) as writer:
+                for config in _add_files(site, writer):
+                    if not Store.has_existed(path := store_of(config)):
+                        absent.append(config.stem)
+                        continue
+                    with contextlib.closing(Store.inspect(path, check=False)) as store:
+                        store.copy_to(copy := scratch / "store")
+                    writer.add_large(f"stores/{config.stem}.db", copy)
+                    copy.unlink()
+            os.replace(scratch / "backup", file)
+        flush_folder(file.parent)
+    restored_mark(site.folder).unlink(missing_ok=True)
+    return absent
+
+
+def _add_files(site: Site, writer: backup_file.Writer) -> list[Path]:
+    """Returns the coordinators' configs."""
+    with site.locked():
+        configs = coordinator_paths(site.folder, site.register())
+        for pattern in ("*", "authority/*", "broker/*", "rabbitmq/*/*", "agents/*", "operators/*"):
+            for path in sorted(site.folder.glob(pattern)):
+                if backup_file.SITE_FILES.fullmatch(name := path.relative_to(site.folder).as_posix()):
+                    writer.add(name, path)
+    return configs
+
+
+def _require_replaceable(site: Site, file: Path) -> None:
+    if not file.parent.is_dir():
+        raise ConfigError(f"there is no folder {file.parent} to write the backup in")
+    if file.exists() and not file.is_file():
+        raise ConfigError(f"{file} is not a plain file; name the file to write, such as site.backup")
+    if file.exists() and file.is_relative_to(site.folder.resolve()) and not backup_file.is_backup(file):
+        raise ConfigError(f"{file} is one of the site's own files; name another, best on another disk")
