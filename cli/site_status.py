@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,6 +10,8 @@ from hushmatch.agents import BrokerUnreachable
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.operations.findings import EXPIRY_WARNING_DAYS
 from hushmatch.agents.operations.inquiry import Inquirer, inquirer
+from hushmatch.agents.operations.merging import take_lists
+from hushmatch.agents.runtime import disk
 from hushmatch.agents.site import Enrolled, Site
 from hushmatch.broker import certificates
 from hushmatch.protocol.topics import BROADCAST
@@ -61,11 +63,22 @@ async def watching(site: Site) -> AsyncIterator[Callable[[], Awaitable[dict[str,
         return {
             "site": site.folder.resolve().name,
             "zones": dict(zip(zones, statuses, strict=True)),
-            "warnings": _expiring(site, register) + (["; ".join(stall)] if (stall := site.broker.stalling()) else []),
+            "warnings": _expiring(site, register) + list(_troubles(site, statuses)),
         }
 
     async with contextlib.AsyncExitStack() as stack:
         yield picture
+
+
+def _troubles(site: Site, zones: list[dict[str, Any]]) -> Iterator[str]:
+    leaders = [zone[role] for zone in zones for role in BROADCAST if zone[role]]
+    if stall := site.broker.stalling():
+        yield "; ".join(stall)
+    if problem := disk.shortage(site.folder.resolve()):
+        yield f"{problem}; {disk.MAKE_ROOM}"
+    yield from (f"{leader['leader']} finds that {leader['disk']}" for leader in leaders if leader.get("disk"))
+    if (lists := take_lists(site, leaders)) and site.lacks(lists):
+        yield f"a coordinator holds revocations that this site lacks; run `hushmatch refresh {site.folder}`"
 
 
 def _expiring(site: Site, register: list[Enrolled]) -> list[str]:

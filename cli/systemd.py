@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hushmatch.agents.config.base import AgentConfig, CoordinatorConfig
+from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.offloading.supplier.config import SupplierConfig
@@ -78,7 +78,7 @@ def unit(paths: Sequence[Path]) -> str:
         senses, ports = False, [address.port for address in site.config.broker.addresses]
     else:
         configs = [load_config(path) for path in paths]
-        name, arguments = "-".join(_name(config) for config in configs[:3]), ["run", *map(str, paths)]
+        name, arguments = "-".join(config.name for config in configs[:3]), ["run", *map(str, paths)]
         writable = [folder for config in configs for folder in _written(config)]
         senses = any(config.role not in ("manager", "platform") for config in configs)
         ports = [plan.port for c in configs if isinstance(c, SupplierConfig) and (plan := c.edge_plan())]
@@ -106,10 +106,6 @@ def unit(paths: Sequence[Path]) -> str:
         families=" AF_BLUETOOTH AF_CAN" * senses,
         devices=SENSORS.format(cache=cache) if senses else NO_DEVICES,
     )
-
-
-def _name(config: AgentConfig) -> str:
-    return (isinstance(config, CoordinatorConfig) and config.standby) or config.topics().name
 
 
 def _written(config: AgentConfig) -> list[Path]:

@@ -11,7 +11,7 @@ from hushmatch.agents.custom.config import CustomConfig
 from hushmatch.agents.custom.program import class_of
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.operations.edge_checks import examine_edges
-from hushmatch.agents.operations.findings import SET_CLOCK, WAIT_S, Finding, check_files, reach
+from hushmatch.agents.operations.findings import SET_CLOCK, WAIT_S, Finding, check_files, check_store, reach
 from hushmatch.agents.operations.inquiry import Inquirer
 from hushmatch.agents.runtime import user_code
 from hushmatch.broker.inbox import Inbox, attach
@@ -31,11 +31,10 @@ ADD_RULES = "add the site's broker/acl to the broker's access rules and reload i
 async def examine(config: AgentConfig, try_size: bool = True) -> AsyncIterator[Finding]:
     """Nothing here disturbs the agent if it is running."""
     topics, settings = config.topics(), config.broker
-    yield Finding(
-        "config",
-        "ok",
-        f"{topics.role} {topics.name}, zone {topics.zone}, site key {config.identity.site_key[:8].hex()}",
-    )
+    who = f"{topics.role} {config.name}" + " (a standby)" * (config.name != topics.name)
+    yield Finding("config", "ok", f"{who}, zone {topics.zone}, site key {config.identity.site_key[:8].hex()}")
+    for finding in check_store(config.store):
+        yield finding
     if config.source and config.source.stat().st_mode & 0o077:
         yield Finding("config", "warning", "other users can read its keys", f"chmod 600 {config.source}")
     try:

@@ -2,10 +2,15 @@
 
 import socket
 import ssl
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
+from hushmatch.agents.errors import StorageError
+from hushmatch.agents.runtime import disk
+from hushmatch.agents.runtime.store import Store
 from hushmatch.broker import certificates
 from hushmatch.broker.settings import Address, BrokerSettings
 
@@ -47,6 +52,18 @@ def check_files(settings: BrokerSettings) -> Finding:
         return Finding("files", "failed", str(error), "copy the file to this machine, or correct it under [broker]")
     renew = f"put a new certificate in {settings.certificate_file}; or, if the date is wrong, {SET_CLOCK}"
     return replace(dates, fix=renew) if shown and dates.fix not in ("", SET_CLOCK) else dates
+
+
+def check_store(store: Path) -> Iterator[Finding]:
+    """It reports only trouble."""
+    if problem := disk.shortage(store.parent):
+        yield Finding("disk", "warning", problem, disk.MAKE_ROOM)
+    try:
+        if Store.has_existed(store):
+            Store.inspect(store).close()
+    except StorageError as error:
+        detail, _, fix = str(error).partition("\n")
+        yield Finding("store", "failed", detail, fix)
 
 
 def reach(

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from hushmatch.agents.config.base import CoordinatorConfig
-from hushmatch.agents.errors import StorageError
+from hushmatch.agents.runtime import store_files
+from hushmatch.agents.runtime.disk import shortage
 from hushmatch.agents.runtime.mirror import Mirror
+from hushmatch.agents.runtime.retention import Retention
 from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.round_log import RoundLog
 from hushmatch.agents.runtime.status import MarketStatus
@@ -41,7 +43,7 @@ class Coordination:
         self, market: CoordinatorMarket[Any], describe: Callable[[], dict[str, object]], learned: Collection[str] = ()
     ) -> Wiring:
         """`describe` adds the market's own figures to the status. Standbys are sent the shelves named in `learned`."""
-        services, members, office = self._services, self.members, self.office
+        services, members, office, config = self._services, self.members, self.office, self._config
         codec, out, own_topic = services.codec, services.out, self._config.topics().probe
         self.rounds = rounds = Rounds(
             market,
@@ -53,13 +55,18 @@ class Coordination:
             services.connection,
             out,
         )
-        self.status = MarketStatus(office, members, rounds, describe, services.host.wall_s, out)
+        revocations = RevocationFile(config.revocations, codec, out, self._drop_revoked, bool(config.standby))
+        retention = Retention(config, self._log, services.ledger.clock, out)
+
+        def figures() -> dict[str, object]:
+            return describe() | {"disk": shortage(config.store.parent), "revocations": revocations.unfiled()}
+
+        self.status = MarketStatus(office, members, rounds, figures, services.host.wall_s, out)
         mirror = Mirror([TALLIES.name, *learned], office, self._chain, services.store)
         services.store.on_commit.append(mirror.committed)
         members.on_departure.append(rounds.departed)
         office.on_term.append(self._change_term)
         office.on_rival.append(members.call_voters)
-        revocations = RevocationFile(self._config.revocations, codec, out, self._drop_revoked)
         revocations.tick(services.turns.now)
         return Wiring(
             handlers=[
@@ -84,7 +91,7 @@ class Coordination:
             wills=[members.on_will],
             connected=[office.connected, members.connected, rounds.connected],
             echoed=[office.echoed, rounds.echoed],
-            tick=[office.tick, revocations.tick, members.tick, rounds.tick],
+            tick=[office.tick, revocations.tick, members.tick, rounds.tick, retention.tick],
             step=[rounds.step],
             leave=[rounds.leave],
             busy=[rounds.busy],
@@ -120,6 +127,5 @@ class Coordination:
         try:
             header = read_commit(last_commit, self._services.codec.me.sign_key)
         except Violation:
-            path = self._log.store.path
-            raise StorageError(f"{path}: its last round was not signed with this agent's key") from None
+            raise store_files.of_another_key(self._log.store.path) from None
         return Chain(header.round, header.hash(), last_commit)

@@ -12,6 +12,7 @@ from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.errors import ConfigError, StorageError
 from hushmatch.agents.runtime.agent_log import AgentLog
 from hushmatch.agents.runtime.calls.call import Failed
+from hushmatch.agents.runtime.disk import DiskWatch
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.life import Life
@@ -97,7 +98,7 @@ class Driver[P: Parts]:
             handlers=[(Chunk, transfers.on_chunk), (Echo, transfers.on_echo)],
             connected=[transfers.connected],
             echoed=[transfers.uploads.uplink.echoed],
-            tick=[transfers.tick],
+            tick=[transfers.tick, DiskWatch(config.store.parent, out).tick],
         )
         self.handlers: defaultdict[type[Message], list[MessageHandler]] = defaultdict(list)
         for message, handler in self._wiring.handlers:

@@ -1,5 +1,6 @@
 """Watches the site's file of revocations."""
 
+import base64
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class RevocationFile:
         self._path, self._codec, self._out, self._on_news = path, codec, out, on_news
         self._may_be_absent, self._check_at = may_be_absent, 0.0
         self._stamp: object = None
+        self._filed = b""
 
     def tick(self, now: float) -> None:
         if now >= self._check_at - 1e-6:
@@ -31,12 +33,18 @@ class RevocationFile:
                 self._on_news(now)
         self._out.wake_at(self._check_at)
 
+    def unfiled(self) -> str:
+        """The agent's revocations in base64, if the file lacks them. So might a site that has been restored."""
+        signed = self._codec.signed_revocations
+        return "" if signed == self._filed else base64.b64encode(signed).decode()
+
     def _read(self, path: Path) -> bool:
         try:
             if (stamp := ((status := path.stat()).st_mtime_ns, status.st_ino)) == self._stamp:
                 return False
             self._stamp = stamp
-            return take_revocations(self._codec, self._out.writes, path.read_bytes())
+            self._filed = path.read_bytes()
+            return take_revocations(self._codec, self._out.writes, self._filed)
         except (OSError, Violation) as error:
             if not (self._may_be_absent and isinstance(error, FileNotFoundError)):
                 self._out.warn("revocations", "cannot read the site's revocations from %s: %s", path, error)

@@ -45,8 +45,19 @@ def gone(store: Path) -> StorageError:
 
 
 def damaged(store: Path, cause: object) -> StorageError:
-    command = f"mv {_quoted(store)} {_quoted(f'{store}.damaged')} && rm -f {_quoted(marker(store))}"
+    command = _setting_aside(store, "damaged")
     return StorageError(f"{store}: the store is damaged ({cause}). Nothing was reset.\n{WAYS_BACK}{command}")
+
+
+def of_another_key(store: Path) -> StorageError:
+    return StorageError(
+        f"{store}: its last round was not signed with this agent's key. "
+        f"If the agent has been enrolled again, it needs an empty store, so run: {_setting_aside(store, 'old')}"
+    )
+
+
+def _setting_aside(store: Path, suffix: str) -> str:
+    return f"mv {_quoted(store)} {_quoted(f'{store}.{suffix}')} && rm -f {_quoted(marker(store))}"
 
 
 def _quoted(path: Path | str) -> str:

@@ -70,11 +70,9 @@ class Enrolment:
             except ValueError as error:
                 raise ConfigError(str(error)) from None
             self._claim_edge(agents, agent, settings)
-            if secrets and (not texts or role in RESERVED_NAMES):
-                parse_config(
-                    text, config_path(self._folder, name, zone)
-                )  # This refuses bad settings before anything is written.
-            texts[config_path(self._folder, name, zone)] = text
+            texts[path := config_path(self._folder, name, zone)] = text
+            if secrets and (len(texts) == 1 or role in RESERVED_NAMES):
+                parse_config(text, path)  # This refuses bad settings before anything is written.
         for path, text in texts.items():
             if path.exists():
                 path.replace(path.with_suffix(".revoked"))

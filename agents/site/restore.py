@@ -177,16 +177,15 @@ class _Restoring:
 def _guard_budgets(site: Site, agents: list[Enrolled]) -> Iterator[str]:
     """Users' own agents have no coordinator to tell them what they have spent, so none may start on a new store."""
     guarded = []
-    for agent in agents:
-        if agent.role == "agent" and not agent.revoked and (store := store_if_known(config := site.path(agent.name))):
-            if not Store.has_existed(store):
-                if "store" in read_toml(config):
-                    write_private(config, without_setting(config, "store"))
-                write_private(store_files.marker(store_of(config)), "This agent may have had a store.\n", sync=False)
-                guarded.append(agent.name)
+    for config in (site.path(agent.name) for agent in agents if agent.role == "agent" and not agent.revoked):
+        if (store := store_if_known(config)) and not Store.has_existed(store):
+            if "store" in read_toml(config):
+                write_private(config, without_setting(config, "store"))
+            write_private(store_files.marker(store_of(config)), "This agent may have had a store.\n", sync=False)
+            guarded.append(config.stem)
     if guarded:
         names = ", ".join(guarded[:5]) + f" and {len(guarded) - 5:,} more" * (len(guarded) > 5)
-        yield f"Without their stores, these agents refuse to start from here, since their budgets would refill: {names}."
+        yield f"These agents refuse to start here without their stores, as their budgets would refill: {names}."
 
 
 def _missing_files(site: Site) -> Iterator[str]:

@@ -186,6 +186,16 @@ class Site:
             )
         return list(renewed)
 
+    @property
+    def is_restored(self) -> bool:
+        """If so, members may hold revocations that it lacks."""
+        return revocations.restored_mark(self.folder).exists()
+
+    def lacks(self, lists: Sequence[Revocations]) -> bool:
+        """Whether these revoke a key that the site's own list does not, or outrank it."""
+        own = (revocations.known_lists(self.folder, [], self.signer.public) or [Revocations(version=0, keys=[])])[0]
+        return any(other.version > own.version or not set(other.keys) <= set(own.keys) for other in lists)
+
     def refresh(self, lists: Sequence[Revocations] = ()) -> None:
         """Take in the revocations that the coordinators hold, and these too, and write the broker's files again."""
         with self._changing(lists=lists):
@@ -205,10 +215,10 @@ class Site:
         with self.locked():
             agents = self.register()
             lists = [*lists, *revocations.known_lists(self.folder, agents, self.signer.public)]
-            revocations.mark_revoked(agents, lists)
             yield agents
+            revocations.mark_revoked(agents, lists)
             write_register(self.folder, agents)
-            latest = revocations.next_list(agents, lists, self.broker, revocations.restored_mark(self.folder).exists())
+            latest = revocations.next_list(agents, lists, self.broker, self.is_restored)
             write_private(self.folder / "revocations", latest.issue(self.signer))
             users = [(agent.user, self.topics(agent)) for agent in agents if not agent.revoked]
             try:

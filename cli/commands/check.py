@@ -27,6 +27,7 @@ from hushmatch.cli.terminal import (
 lazy from hushmatch.agents.config.file import check, load_config
 lazy from hushmatch.agents.operations.doctor import examine
 lazy from hushmatch.agents.operations.findings import Finding
+lazy from hushmatch.agents.operations.merging import site_of
 lazy from hushmatch.agents.runtime import event_loop
 lazy from hushmatch.agents.site import Site
 lazy from hushmatch.broker.settings import BrokerSettings
@@ -71,8 +72,7 @@ def doctor(
     async def every_finding() -> AsyncIterator[Finding]:
         async for finding in examine(loaded, try_size=not no_size):
             yield finding
-        site = config.resolve().parent.parent  # Only a config that is still in its site shows how large that is.
-        if (site / "site.toml").exists() and (stall := Site(site).broker.stalling()):
+        if (site := site_of(config)) and (stall := Site(site).broker.stalling()):
             yield Finding("stall", "warning", *stall)
 
     async def gather() -> list[Finding]:
@@ -105,6 +105,9 @@ def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
             f"{v.zone} {v.coordinator}: "
             + (f"round {v.bad_round} is the first bad one: {v.problem}" if v.problem else held)
         )
+        if v.pruned_by:
+            audited = "after an audit" if v.pruned_by == "site" else "with no audit"
+            print(f"  earlier rounds were pruned by the {v.pruned_by}, {audited}")
         for gap in v.gaps:
             print(f"  {gap}")
     raise typer.Exit(not ok)

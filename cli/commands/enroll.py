@@ -16,6 +16,8 @@ from hushmatch.cli.terminal import (
     given,
     parse_context,
 )
+lazy from hushmatch.agents.operations.merging import ask_for_lists
+lazy from hushmatch.agents.runtime import event_loop
 lazy from hushmatch.agents.site import Site, require_name
 lazy from hushmatch.agents.site.key_request import KeyRequest, write_request
 
@@ -167,6 +169,8 @@ def revoke(site: SiteArgument, names: NamesArgument) -> None:
         names = names[1:] if names[0] in ("device", "supplier", "buyer", "seller", "agent") else names
     standbys = [name for agent in enrolled if agent.file in names for name in agent.standbys]
     opened.revoke(names)
+    if opened.is_restored and opened.lacks(lists := event_loop.run(ask_for_lists(opened))[0]):
+        opened.refresh(lists)  # A coordinator on another machine would otherwise keep its own list.
     print(f"Revoked {', '.join(dict.fromkeys([*names, *standbys]))}.")
 
 

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from hushmatch.cli.terminal import SiteArgument
+lazy from hushmatch.agents.operations.merging import ask_for_lists
+lazy from hushmatch.agents.runtime import event_loop
 lazy from hushmatch.agents.site import Site
 lazy from hushmatch.agents.site.backup import back_up
 lazy from hushmatch.agents.site.restore import restore as restore_site
@@ -42,7 +44,11 @@ def readmit(site: SiteArgument, configs: Annotated[list[Path], typer.Argument(me
 @app.command()
 def refresh(site: SiteArgument) -> None:
     """Add the revocations that the coordinators have learned from members to the site's, and to its broker's rules."""
-    Site(site).refresh()
+    lists, silent = event_loop.run(ask_for_lists(opened := Site(site)))
+    opened.refresh(lists)
+    print("The site's revocations and its broker's rules are up to date with the stores here, and with all who answer.")
+    if silent:
+        print(f"Not every coordinator answered in: {', '.join(silent)}.")
 
 
 @app.command()

@@ -61,6 +61,9 @@ def _print_zone(name: str, zone: dict[str, Any]) -> None:
             f"  {role}: round {market['round']:,}{latency}, {market['counters'].get(counted, 0):,} "
             f"{counted} since it started"
         )
+        if standbys := market.get("standbys"):
+            others = ", ".join(f"{name} {'stands by' if up else 'is silent'}" for name, up in standbys.items())
+            print(f"    {market['leader']} leads term {market['term']:,}; {others}")
         for dropout in market["dropouts"][-3:]:
             print(f"    left {dropout['name']} out of round {dropout['round']}: {dropout['reason']!a}")
     print()

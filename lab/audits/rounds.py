@@ -132,7 +132,7 @@ def audit_site(site: Site, progress: Callable[[int, int], None] = lambda *_: Non
 
 def audit_log(site: Site, config: CoordinatorConfig, progress: Callable[[int, int], None] = lambda *_: None) -> Verdict:
     if not Store.has_existed(config.store):
-        return Verdict(config.topics().zone, config.standby or config.role, 1, 0)
+        return Verdict(config.topics().zone, config.name, 1, 0)
     witnessed = list(_witnessed(site, config))
     with contextlib.closing(Store.inspect(config.store)) as store:
         while True:
@@ -140,12 +140,17 @@ def audit_log(site: Site, config: CoordinatorConfig, progress: Callable[[int, in
             verdict = (audit := LogAudit(config, store)).run(witnessed, progress)
             # A running coordinator may have pruned the rounds that were about to be read.
             if not verdict.problem or store.load(CHECKPOINT) == checkpoint:
-                return replace(verdict, coordinator=config.standby or config.role, pruned_by=audit.pruned_by)
+                return replace(verdict, coordinator=config.name, pruned_by=audit.pruned_by)
 
 
 def coordinators(site: Site) -> list[CoordinatorConfig]:
     """Every coordinator, and those of its standbys that have run on this machine."""
-    paths = (path for zone in site.zones() for role in BROADCAST for path in site.coordinator_paths(role, zone))
+    paths = (
+        path
+        for zone in site.zones()
+        for role in BROADCAST
+        for path in dict.fromkeys([site.path(role, zone), *site.coordinator_paths(role, zone)])
+    )
     configs = [config for path in paths if isinstance(config := load_config(path), CoordinatorConfig)]
     return [config for config in configs if not config.standby or Store.has_existed(config.store)]
 

@@ -184,9 +184,9 @@ class Learner:
         if self._retired:
             return
         self.edition += outdated
-        shape = list(self._id.shape)
+        shape, kind = list(self._id.shape), self.kind
         tables = {
-            key: Table(id=self._tables.add(rows), kind=self.kind, edition=self.edition, shape=shape, weights=rows)
+            key: Table(id=self._tables.add(rows, kind), kind=kind, edition=self.edition, shape=shape, weights=rows)
             for key, rows in weights.items()
         }
         self.plan = Plan(old.servers, forecasts, old.tables | tables, old.scores)

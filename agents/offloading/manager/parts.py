@@ -12,19 +12,19 @@ from hushmatch.agents.offloading.manager.learner import EPOCHS, POLICY_STATES, U
 from hushmatch.agents.offloading.manager.learning import LAST_REPORTS, Learning
 from hushmatch.agents.offloading.manager.offers import KINDS, Offers
 from hushmatch.agents.offloading.manager.queues import Queues
-from hushmatch.agents.offloading.manager.tables import TABLES, Tables
+from hushmatch.agents.offloading.manager.tables import TABLE_USES, TABLES, Tables
 from hushmatch.agents.runtime.coordination import Coordination
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.offload_policy import OffloadPolicy, OffloadSetting
 from hushmatch.protocol.offloading.messages import Bids, Complaint, Offer, Report, Requests, TableRequest
 
-LEARNED = KINDS.shelf, TABLES.name, POLICY_STATES.name, EPOCHS.name, UNREAD_BLOCKS.name, LAST_REPORTS.name
+LEARNED = KINDS.shelf, *(s.name for s in (TABLES, TABLE_USES, POLICY_STATES, EPOCHS, UNREAD_BLOCKS, LAST_REPORTS))
 
 
 class ManagerParts:
     def __init__(self, config: ManagerConfig, policy: type[OffloadPolicy], services: Services) -> None:
         out, store, host, shape = services.out, services.store, services.host, config.grid().shape
-        tables = Tables(store, math.prod(shape))
+        tables = Tables(store, math.prod(shape), bounded=bool(config.keep_rounds_days or config.keep_rounds_bytes))
 
         def new_learner(kind: str) -> Learner:
             id = PolicyId(kind, config.policy, tuple(shape))
@@ -60,7 +60,7 @@ class ManagerParts:
             out,
         )
         offers.on_change.append(learning.lineup_changed)
-        coordination.office.on_term += [offers.change_term, learning.change_term]
+        coordination.office.on_term += [tables.change_term, offers.change_term, learning.change_term]
         members.present_for = offers.present_for
         members.on_departure.append(offers.departed)
         self.wiring = Wiring(

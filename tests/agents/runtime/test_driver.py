@@ -68,7 +68,7 @@ async def test_revoking_takes_effect_on_a_running_site(site, caplog):
     with pytest.raises(agents.Revoked):
         await suppliers["acme"].stopped()
     assert {(await other.offload("echo", b"")).supplier for _ in range(30)} == {"bolt"}
-    assert driver(suppliers["bolt"]).services.codec.revocations.version == 2 and "pi has been revoked" in caplog.text
+    assert len(driver(suppliers["bolt"]).services.codec.revocations.keys) == 2 and "pi has been revoked" in caplog.text
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
