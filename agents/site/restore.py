@@ -67,6 +67,9 @@ class _Restoring:
         except ConfigError, FileNotFoundError:
             present = []
         self._had_register, backed_up = bool(present), unpacked.register()
+        coordinators = {config.stem for config in coordinator_paths(self._scratch, backed_up)}
+        if strays := {copy.stem for copy in self._scratch.glob("stores/*.db")} - coordinators:
+            raise StorageError(f"the backup holds a store for {min(strays)}, which is no coordinator; use another")
         self._agents = merged(backed_up, present)
         everyone = [*backed_up, *present]
         self._lists = revocations.known_lists(folder, everyone, self._site_key)

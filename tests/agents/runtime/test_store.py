@@ -2,7 +2,9 @@ import asyncio
 import fcntl
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from rig import HERE, INF, driver, echo, virtual
@@ -13,7 +15,7 @@ from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.protocol.offloading.messages import Requests
-from hushmatch.protocol.records import Shelf
+from hushmatch.protocol.records import Shelf, Urgency
 
 SHELF = Shelf("shelf", int, str)
 
@@ -122,3 +124,40 @@ def test_the_lock_is_the_one_that_earlier_releases_take(path):
         fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
         with pytest.raises(IdentityInUse):
             Store.open(path)
+
+
+def leave_a_journal(path):
+    """As a kill leaves it, after the store has moved on by several journals' worth."""
+    with closing(Store.open(path)) as store:
+        for number in range(1500):
+            store.put(SHELF, number, f"later {number}" * 90, Urgency.WRITTEN)
+            store.commit()
+        files = {file: file.read_bytes() for file in sorted(path.parent.glob("agent.db*"))}
+    for file, data in files.items():
+        file.write_bytes(data)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_journal_is_replayed_into_its_own_store_and_not_into_an_older_copy(path, copied):
+    older = shutil.copy2(path, path.with_name("older"))
+    leave_a_journal(path)
+    shutil.copy2(older, path) if copied else path.touch()
+    with closing(Store.open(path)) as store:
+        assert len(store.items(SHELF)) == (500 if copied else 1500)
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"not a database" * 500)])
+def test_the_command_in_the_error_starts_an_empty_store(path, lose):
+    leave_a_journal(path)
+    lose(path)
+    with pytest.raises(StorageError, match="hushmatch restore") as error:
+        Store.open(path)
+    subprocess.run(str(error.value).rpartition("run: ")[2], shell=True, check=True)
+    with closing(Store.open(path)) as store:
+        assert store.items(SHELF) == []
+
+
+def test_nothing_but_the_agent_can_write_to_its_store(path):
+    with closing(Store.inspect(path)) as reader, pytest.raises(StorageError, match="readonly"):
+        reader.put(SHELF, 0, "changed")
+        reader.commit()
