@@ -78,7 +78,7 @@ def unit(paths: Sequence[Path]) -> str:
         senses, ports = False, [address.port for address in site.config.broker.addresses]
     else:
         configs = [load_config(path) for path in paths]
-        name, arguments = "-".join(config.topics().name for config in configs[:3]), ["run", *map(str, paths)]
+        name, arguments = "-".join(config.name for config in configs[:3]), ["run", *map(str, paths)]
         writable = [folder for config in configs for folder in _written(config)]
         senses = any(config.role not in ("manager", "platform") for config in configs)
         ports = [plan.port for c in configs if isinstance(c, SupplierConfig) and (plan := c.edge_plan())]

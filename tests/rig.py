@@ -26,6 +26,7 @@ from hushmatch.lab.testbed.virtual_time import run_virtual
 ROOT = Path(__file__).resolve().parents[1]
 HUSHMATCH = [sys.executable, "-m", "hushmatch.cli"]
 HERE = (0.2, 0.7)
+HUB = "10.213.0.1"  # This is the first of the network namespaces.
 INF = float("inf")
 
 

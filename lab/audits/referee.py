@@ -152,7 +152,8 @@ class Referee:
             "a slot was never freed",
         )
         await self._until(lambda: not self.stored, within_s, "a stored task never ended")
-        await self._until(self.rounds.each_has_one_leader, within_s, "a market did not end with one leader")
+        await asyncio.sleep(limits.TAKE_OVER_S + 2 * limits.BEACON_S)  # Passes work with no manager at all.
+        await self.rounds.each_keeps_one_leader(limits.TAKE_OVER_S)
         await self._until(self.rounds.standbys_are_up_to_date, within_s, "a standby lacks what its leader has learned")
 
     async def _until(self, holds: Callable[[], bool], within_s: float, guarantee: str) -> None:

@@ -1,5 +1,6 @@
 """The part of the fault simulator's referee that judges rounds and terms."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -69,8 +70,11 @@ class RoundReferee:
             self._committed(name.partition("-")[0], header)
             self._excused.add(header.hash())
 
-    def each_has_one_leader(self) -> bool:
-        return all([office.leads for office in self._offices(role)].count(True) == 1 for role in self._configs)
+    async def each_keeps_one_leader(self, for_s: float) -> None:
+        before = self._leaders()
+        await asyncio.sleep(for_s)
+        steady = self._leaders() == before and sorted(role for role, _ in before) == sorted(self._configs)
+        self._require(steady, "a market did not keep one leader")
 
     def standbys_are_up_to_date(self) -> bool:
         for role in self._configs:
@@ -98,6 +102,11 @@ class RoundReferee:
             self._proposals[record] = None
             body = parse(TradeBody, proposal.body)
             self._matched.update(dict(zip(body.sellers, map(len, body.matches), strict=True)))
+
+    def _leaders(self) -> list[tuple[str, bytes]]:
+        running = [(role, name) for name in self._site.agents for role in self._configs if name.startswith(role)]
+        terms = [(role, self._site.driver(name).parts.coordination.rounds.chain.term) for role, name in running]
+        return [(role, term) for role, term in terms if term]
 
     def _machines(self, role: str) -> list[str]:
         return [name for name in self._site.machines if name.startswith(role)]
