@@ -10,14 +10,14 @@ import time
 
 import psutil
 import pytest
-from rig import HERE, HUB, cli, cli_json, eventually, need, wait_until
+from rig import HERE, HUB, cli, cli_json, counters, eventually, need, wait_until
 
 from hushmatch.agents import Buyer, Device, Seller, Supplier, Task
 from hushmatch.agents.site import Site
 from hushmatch.lab.sizing import together
 
 ROLES = "manager", "platform"
-TASK = '[[tasks]]\nname = "time"\n'
+TASK = '[[tasks]]\nname = "time"\nscorer = ["echo", "1"]\n'
 
 
 def enroll_standbys(site, folder):
@@ -37,7 +37,7 @@ def test_standbys_on_another_machine_take_over_from_a_kill_and_from_a_lost_netwo
     cli("enroll", site.folder, "seller", "ann", "--collector", "time=date +%s%N")
     [buyer] = site.enroll("buyer", ["city"])
     buyer.write_text(buyer.read_text() + TASK)
-    [device] = site.enroll("device", ["pi"], {"daily_budget": float("inf")})
+    devices = site.enroll("device", [f"pi-{number}" for number in range(4)])
     configs = {"edge": [site.path(role) for role in ROLES], "pi": enroll_standbys(site, processes.folder / "spare")}
     processes.start(*on("hub"), "broker", site.folder)
     running = {"edge": processes.start(*on("edge"), "run", *configs["edge"])}
@@ -52,9 +52,9 @@ def test_standbys_on_another_machine_take_over_from_a_kill_and_from_a_lost_netwo
         return process.log.read_text()
 
     def works_within(seconds):
-        """A fresh label needs a round."""
+        """A device that has no pass yet needs a round."""
         began = time.monotonic()
-        command("offload", device, "echo", "--context", "0.2,0.7")
+        command("offload", devices.pop(), "echo")
         before = bought()
         wait_until(lambda: bought() > before, seconds - (time.monotonic() - began), "trading")
         print(f"rounds were going after {time.monotonic() - began:.1f} s")
@@ -99,8 +99,11 @@ async def working(site, prefix=""):
             seen.append(delivery.id)
 
     async def resumes_in_s():
-        began = time.monotonic()
-        await device.offload("work", os.urandom(16), HERE, deadline_s=60)
+        began, goal = time.monotonic(), counters(supplier)["rounds"] + 2
+        async with asyncio.timeout(60):
+            while counters(supplier)["rounds"] < goal:  # An old pass would serve with no manager.
+                await device.offload("work", os.urandom(16), HERE, deadline_s=60)
+                await asyncio.sleep(0.05)
         goal = len(seen) + 2
         await eventually(lambda: len(seen) >= goal, 60)
         print(f"rounds were going after {time.monotonic() - began:.1f} s")
