@@ -18,9 +18,9 @@ from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import embedded_broker, free_port
 from hushmatch.broker.inbox import attach
-from hushmatch.conformance.coordinator_scripts import ManagerScript
 from hushmatch.conformance.device_script import CONTEXT, IN_FLIGHT, LARGE_TEXT, LONG_NOTE, TEXT, DeviceScript
 from hushmatch.conformance.link_checks import StampWatch
+from hushmatch.conformance.manager_script import ManagerScript
 from hushmatch.conformance.platform_script import PlatformScript
 from hushmatch.conformance.report import Failed, Report
 from hushmatch.conformance.stage import ANSWER_S, START_S, Halted, Stage
@@ -43,7 +43,7 @@ SCRIPTS: dict[str, Callable[[Stage], Any]] = {
 SETTINGS: dict[str, dict[str, object]] = {
     "device": {
         "daily_budget": math.inf,
-        "lifetime_budget": math.inf,
+        "lifetime_budget": 1_000_000,
         "context": CONTEXT,
         "attempts": 2,
         "deadline_s": 120,
@@ -57,7 +57,7 @@ TABLES = {
     "device": f'\n[[jobs]]\nkind = "echo"\ntext = "{TEXT.decode()}"\nevery_s = 0\nin_flight = {IN_FLIGHT}\n'
     f'\n[[jobs]]\nkind = "large"\nevery_s = 3600\ntext = "{LARGE_TEXT.decode()}"\n'
     f'params = {{ note = "{LONG_NOTE}" }}\n',
-    "buyer": '\n[[tasks]]\nname = "first"\nscorer = ["cat"]\nprice = 1\nmax_spend = 3\n',
+    "buyer": '\n[[tasks]]\nname = "first"\nscorer = ["cat"]\nprice = 1\nmax_spend = 4\n',
 }
 OUTPUT_SHOWN_BYTES = 1500
 

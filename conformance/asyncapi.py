@@ -1,16 +1,17 @@
 """The protocol as an AsyncAPI 3 document."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from hushmatch.protocol import limits
-from hushmatch.protocol.messages import Call, Commit
+from hushmatch.protocol.messages import Call, Commit, Message
 from hushmatch.protocol.offloading import messages as offloading
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.topics import BROADCAST
 from hushmatch.protocol.trading import messages as trading
-from hushmatch.protocol.values import Model
+from hushmatch.protocol.values import Model, Role
 
 RECORDS: tuple[type[Model], ...] = (
     offloading.OffloadRoster,
@@ -42,21 +43,26 @@ def schemas() -> dict[str, Any]:
     return definitions
 
 
+def _channels(message: type[Message], sender: Role, receiver: Role) -> Iterator[tuple[str, str]]:
+    """Each is a channel's name, and the recipient in its topic."""
+    if message is Call or (message is Commit and sender == "manager"):
+        yield f"{sender}Rounds", BROADCAST[sender]
+    if message is not Call:
+        yield f"{sender}To{receiver.title()}", "{recipient}"
+
+
 def document() -> dict[str, Any]:
     channels: dict[str, Any] = {}
     for name, message in MESSAGES.items():
         for sender, receiver in ROUTES[message].pairs:
-            if message is Call or (message is Commit and sender == "manager"):
-                key, to = f"{sender}Rounds", BROADCAST[sender]
-            else:
-                key, to = f"{sender}To{receiver.title()}", "{recipient}"
-            parameters = ["prefix", "zone", "sender", *(["recipient"] if to.startswith("{") else [])]
-            blank = {
-                "address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}",
-                "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters},
-            }
-            channel = channels.setdefault(key, blank | {"messages": {}})
-            channel["messages"][name] = {"$ref": f"#/components/messages/{name}"}
+            for key, to in _channels(message, sender, receiver):
+                parameters = ["prefix", "zone", "sender", *(["recipient"] if to.startswith("{") else [])]
+                blank = {
+                    "address": f"{{prefix}}/{{zone}}/{to}/{sender}/{{sender}}",
+                    "parameters": {p: {"$ref": f"#/components/parameters/{p}"} for p in parameters},
+                }
+                channel = channels.setdefault(key, blank | {"messages": {}})
+                channel["messages"][name] = {"$ref": f"#/components/messages/{name}"}
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "hushmatch", "version": str(limits.VERSION), "description": DESCRIPTION},

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from scipy.special import chdtrc
 
-from hushmatch.conformance.member_script import TERMS, MemberScript, Record
+from hushmatch.conformance.leader import TERMS, Record
+from hushmatch.conformance.member_script import MemberScript
 from hushmatch.conformance.stage import QUIET_S, Heard, Stage, require
+from hushmatch.conformance.tally_checks import TallyKeeper
 from hushmatch.conformance.transfer_checks import LARGE_BYTES, Download, push
 from hushmatch.protocol import limits
 from hushmatch.protocol.messages import Commit, Header
@@ -67,6 +69,8 @@ class DeviceScript(MemberScript):
         self.kind = ""  # Only this one is served.
         self.table: Table | None = None
         self.serving = self.answering = True
+        self.holding = False  # Polls are then told that their tasks are running.
+        self.tallies = TallyKeeper(self)
         self._tickets: dict[tuple[str, bytes], Ticket] = {}
         self._shown: set[tuple[str, bytes]] = set()
         self._answered: set[tuple[str, int]] = set()
@@ -85,23 +89,19 @@ class DeviceScript(MemberScript):
                     self.serving and kind == self.kind,
                 )
                 self.boss.send(self.passes(requests) if is_served else Waiting(kind=kind, reason="no_server"))
-        elif isinstance(message, Poll) and not message.ids:
-            self.stage.puppets[heard.to].send(Progress(ids=[], state="running", next=0))
+        elif isinstance(message, Poll) and (self.holding or not message.ids):
+            self.stage.puppets[heard.to].send(Progress(ids=message.ids, state="running", next=0))
         elif isinstance(message, Tasks) and heard.to in self.suppliers:
             self._judge(heard.to, message)
             if self.answering:
-                self._answered.update((heard.to, id) for id in message.ids)
-                times_us = [1000] * len(message.ids)
-                results = Results(
-                    server="main",
-                    price=10**6,
-                    ids=message.ids,
-                    sizes=message.sizes,
-                    data=message.data,
-                    packed=message.packed,
-                    times_us=times_us,
-                )
-                self.suppliers[heard.to].send(results)
+                self.answer(heard.to, message.ids)
+
+    def answer(self, supplier: str, ids: list[int]) -> None:
+        self._answered.update((supplier, id) for id in ids)
+        sizes, data, times_us = [len(TEXT)] * len(ids), [TEXT] * len(ids), [1000] * len(ids)
+        self.suppliers[supplier].send(
+            Results(server="main", price=10**6, ids=ids, sizes=sizes, data=data, packed=False, times_us=times_us)
+        )
 
     def _judge(self, supplier: str, tasks: Tasks) -> None:
         key = supplier, tasks.under
@@ -158,10 +158,6 @@ class DeviceScript(MemberScript):
             Passes(commit=commit, passes=[], proofs=[], orders=[], suppliers=[], view=0, editions={}, maps={})
         )
 
-    async def fork(self) -> None:
-        self.show_commit(self.last_header)  # It may have been shown only in a forged pass so far.
-        await super().fork()
-
     async def market(self) -> None:
         await self.large_task()
         await self.labels()
@@ -170,6 +166,27 @@ class DeviceScript(MemberScript):
         began = self.stage.mark()
         turned_away_at = await self.silent_and_busy()
         await self.failures(began, turned_away_at)
+        self.holding = True
+
+    async def terms(self) -> None:
+        self.serving = False  # Nothing else may move the chain meanwhile.
+        await super().terms()
+        self.serving = True
+
+    async def spending(self) -> None:
+        await self.tallies.lose_them()
+        await self.tallies.raise_them(self.draws_a_label)
+
+    async def draws_a_label(self) -> bool:
+        """End every task, and see whether those that follow come under fresh labels."""
+        stage = self.stage
+        await asyncio.sleep(QUIET_S)
+        mark, asked = stage.mark(), {request.id for sent in stage.since(0, Requests) for request in sent.requests}
+        for sent in self.attempts(0):
+            if (sent.supplier, sent.id) not in self._answered:
+                self.answer(sent.supplier, [sent.id])
+        await stage.expect(mark, Tasks, "new tasks, once the last were answered")
+        return any(r.fresh and r.id not in asked for sent in stage.since(mark, Requests) for r in sent.requests)
 
     async def labels(self) -> None:
         stage, cells = self.stage, range(256)

@@ -1,70 +1,47 @@
-"""What every member is put through: joining, and for voters, right and wrong proposals."""
+"""What every member is put through: joining, a change of term, revocations and a fork."""
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from hushmatch.conformance.link_checks import NUDGE, check_echoes, check_idling
-from hushmatch.conformance.stage import QUIET_S, Heard, Stage, garbage, require
+from hushmatch.conformance.leader import Leader
+from hushmatch.conformance.link_checks import NUDGE, check_echoes
+from hushmatch.conformance.stage import QUIET_S, garbage, require
 from hushmatch.protocol import limits
-from hushmatch.protocol.hashing import NOTHING, digest
-from hushmatch.protocol.identity import verify
+from hushmatch.protocol.identity import Revocations
 from hushmatch.protocol.messages import (
-    Ack,
-    Call,
-    Commit,
     Header,
     Heartbeat,
     Hello,
-    KindTerms,
     Message,
     Notice,
-    Proposal,
-    Terms,
-    Welcome,
+    RevocationList,
+    View,
 )
-from hushmatch.protocol.routes import ROUTES
-from hushmatch.protocol.topics import COORDINATOR
-from hushmatch.protocol.values import Model, pack
+from hushmatch.protocol.succession.term import term_after
 
-TERMS = Terms(
-    bidding="", horizon=100_000, features=2, default=KindTerms(max_price=10**7, max_latency_ms=10_000), kinds={}
-)
 PACKED_NIL = b"\xc0"  # It is good msgpack, but not a plain value.
 
 
-@dataclass
-class Record:
-    roster: Model
-    body: Model
-    outcome: bytes
-
-
-class MemberScript:
-    """The kit is the coordinator here."""
-
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
-        self.boss = stage.puppet(COORDINATOR[stage.role])
-        self.session = 1 << 30
-        self.round, self.head, self.last_commit, self.attempt = 0, NOTHING, b"", 0
-        self._serials: dict[int, int] = {}
-        self._last_envelope: object = None
-        stage.on_heard.append(self._check_serial)
-
+class MemberScript(Leader):
     async def run(self) -> None:
         await self.join()
         await self.asked_after()
         await self.market()
+        await self.terms()
+        await self.spending()
+        await self.revocations()
         await self.fork()
+
+    # For each role to define
 
     async def market(self) -> None:
         raise NotImplementedError
 
-    def welcome(self, nonce: bytes, session: int) -> Welcome:
-        terms = TERMS if self.boss.name == "manager" else None
-        return Welcome(nonce=nonce, version=limits.VERSION, session=session, time_ms=0, terms=terms, view=None)
+    async def spending(self) -> None:
+        """Use up its budget, if it has one."""
+
+    def show_commit(self, header: Header) -> None:
+        raise NotImplementedError
 
     async def join(self) -> None:
         stage, boss = self.stage, self.boss
@@ -75,20 +52,17 @@ class MemberScript:
         subject = stage.subject_as_peer(boss.codec)
         with stage.checking("ENV-3", vital=True):
             stage.impostor(boss.topics.role, boss.name).send(self.welcome(hello.nonce, 1))
-            await self._still_outside("after a Welcome from another site's coordinator")
+            await self.still_outside("after a Welcome from another site's coordinator")
         with stage.checking("ENV-2", vital=True):
             for what, raw in garbage(boss.codec.seal(subject, [self.welcome(hello.nonce, 2)])).items():
                 boss.publish(raw, what)
-            await self._still_outside("after malformed and forged envelopes")
+            await self.still_outside("after malformed and forged envelopes")
         with stage.checking("SES-2", vital=True):
             boss.send(self.welcome(os.urandom(16), 3))
-            await self._still_outside("after a Welcome with another nonce")
-        await self._admit()
-        with stage.checking("SES-4", vital=True):
-            mark = stage.mark()
-            boss.send(Notice(code="rejoin", session=self.session))
-            await stage.expect(mark, Hello, "a new Hello")
-        await self._admit()
+            await self.still_outside("after a Welcome with another nonce")
+        await self.admit()
+        await self.dismiss()
+        await self.admit()
 
     async def asked_after(self) -> None:
         stage = self.stage
@@ -103,58 +77,46 @@ class MemberScript:
             self.boss.send(asking)
             await self.stage.expect(mark, Heartbeat, f"a Heartbeat in answer to the {type(asking).__name__}")
 
-    async def _still_outside(self, when: str) -> None:
-        await asyncio.sleep(QUIET_S / 2)
-        await self.stage.expect(self.stage.mark(), Hello, f"it to go on saying Hello {when}")
+    async def terms(self) -> None:
+        """Ends in a term that has repeated the last round of the one before."""
+        stage, boss, last, earlier = self.stage, self.boss, self.last_header, self.term
+        self.show_commit(last)  # It may have been shown only in a forged pass so far.
+        hello = await self.dismiss()
+        with stage.checking("TRM-1"):
+            require(hello.term == self.signed_term(earlier), "its Hello lacks the term of its last Welcome")
+            require(hello.last_commit == self.last_commit, "its Hello lacks the last commit that it was sent")
+        self.begin_term(last.round - 1, last.previous)
+        await self.admit()
+        hello = await self.dismiss()
+        with stage.checking("TRM-1"):
+            require(hello.term == self.signed_term(self.term), "its Hello lacks the later term")
+        with stage.checking("TRM-2", vital=True):
+            boss.send(self.welcome(hello.nonce, 1, term=self.signed_term(earlier)))
+            await self.still_outside("after a Welcome of an earlier term")
+            boss.send(self.welcome(hello.nonce, 2, term=bytes(64) + term_after(self.term, os.urandom)))
+            await self.still_outside("after a Welcome whose term is not signed")
+        await self.admit()
+        with stage.checking("TRM-3", vital=True):
+            self.commit(last.model_copy(update={"term": self.term, "since": self.since}))
+            await asyncio.sleep(QUIET_S)
+            mark = stage.mark()
+            boss.send(NUDGE)
+            await stage.expect(mark, Heartbeat, "it to go on after one round's commits in two terms")
 
-    async def _admit(self) -> None:
-        stage = self.stage
-        self.session += 1
-        self.joined_at = stage.mark()
-        self.boss.send(self.welcome(stage.since(0, Hello)[-1].nonce, self.session))
-        with stage.checking("SES-3", vital=True):
+    def commit(self, header: Header) -> bytes:
+        self.show_commit(header)
+        return self.signed_commit(header)
+
+    async def revocations(self) -> None:
+        stage, signed = self.stage, Revocations(version=9, keys=[os.urandom(32)]).issue(self.stage.site.signer)
+        self.boss.send(View(version=9, revocations=signed, present=[]))
+        await self.dismiss()
+        await self.admit(revocations=8)
+        with stage.checking("SES-16"):
+            what = "its revocations, which are newer than the Welcome's"
             await stage.expect(
-                self.joined_at,
-                Message,
-                "an envelope in the new session",
-                lambda m: stage.envelope_of(m).session == self.session,
+                self.joined_at, RevocationList, what, lambda sent: sent.signed == signed, to=self.boss.name
             )
-
-    def _check_serial(self, heard: Heard) -> None:
-        envelope = heard.envelope
-        if (
-            heard.to == self.boss.name
-            and not ROUTES[type(heard.message)].signed
-            and envelope is not self._last_envelope
-            and envelope.session > 3
-        ):
-            with self.stage.checking("SES-3"):
-                require(1 << 30 < envelope.session <= self.session, f"nobody opened the session {envelope.session}")
-                require(
-                    envelope.serial > self._serials.get(envelope.session, 0),
-                    f"the serial number {envelope.serial} is not new",
-                )
-            self._last_envelope, self._serials[envelope.session] = envelope, envelope.serial
-
-    def header(self, record: Record) -> Header:
-        self.attempt += 1
-        roster, body = digest("roster", pack(record.roster)), digest("body", pack(record.body))
-        return Header(
-            round=self.round + 1,
-            attempt=self.attempt,
-            previous=self.head,
-            roster=roster,
-            body=body,
-            outcome=record.outcome,
-        )
-
-    def signed_commit(self, header: Header) -> bytes:
-        self.round, self.head, self.attempt = header.round, header.hash(), 0
-        self.last_header, self.last_commit = header, self.boss.codec.sign(Commit(header=header))
-        return self.last_commit
-
-    def show_commit(self, header: Header) -> None:
-        raise NotImplementedError
 
     async def fork(self) -> None:
         stage = self.stage
@@ -164,73 +126,4 @@ class MemberScript:
             mark = stage.mark()
             self.boss.send(Notice(code="rejoin", session=self.session))
             await asyncio.sleep(2 * QUIET_S)
-            require(stage.mark() == mark, "it went on after two commits for one round")
-
-
-class VoterScript(MemberScript):
-    standing_type: type[Message]
-
-    def show_commit(self, header: Header) -> None:
-        self.boss.send(Commit(header=header), broadcast=self.boss.name == "manager")
-
-    async def join(self) -> None:
-        await super().join()
-        stage = self.stage
-        with stage.checking("SES-5", vital=True):
-            await stage.expect(self.joined_at, self.standing_type, "its standing input")
-            await asyncio.sleep(QUIET_S)
-            mark = stage.mark()
-            self.boss.send(Notice(code="resend", session=self.session))
-            await stage.expect(mark, self.standing_type, "its standing input again")
-        await check_idling(stage)
-        with stage.checking("SES-6", vital=True):
-            await stage.expect(self.joined_at, Heartbeat, "a Heartbeat")
-            await self._beats_at_once(Call())
-
-    async def roll_call(self) -> Heartbeat:
-        """A heartbeat that is up to date with all that has been sent."""
-        stage, mark = self.stage, self.stage.mark()
-        self.boss.send(NUDGE)
-        stamp = self.boss.stamp
-        with stage.checking("SES-13", vital=True):
-            return await stage.expect(
-                mark,
-                Heartbeat,
-                "a Heartbeat that answers the nudge",
-                lambda beat: stage.envelope_of(beat).echo >= stamp,
-            )
-
-    def proposal(self, header: Header, record: Record) -> Proposal:
-        raise NotImplementedError
-
-    def propose(self, record: Record, shown: Record | None = None) -> Proposal:
-        """`shown` is sent under the record's header, in its place."""
-        self.boss.send(proposal := self.proposal(self.header(record), shown or record))
-        return proposal
-
-    async def agreed(self, record: Record) -> Header:
-        stage = self.stage
-        with stage.checking("RND-1", vital=True):
-            mark, proposal = stage.mark(), self.propose(record)
-            for again in (False, True):
-                if again:
-                    mark = stage.mark()
-                    self.boss.send(proposal)
-                ack = await stage.expect(
-                    mark, Ack, "an Ack of the header's hash", lambda ack: ack.record == proposal.header.hash()
-                )
-                verify(stage.subject_as_peer(self.boss.codec).sign_key, "ack", ack.record, ack.signature)
-                self.last_ack = ack.signature
-        return proposal.header
-
-    def commit(self, header: Header) -> bytes:
-        self.show_commit(header)
-        return self.signed_commit(header)
-
-    async def refuses(self, id: str, cases: Sequence[tuple[str, Callable[[], Proposal]]]) -> None:
-        with self.stage.checking(id):
-            for what, propose in cases:
-                await self._no_ack(self.stage.mark(), propose().header.hash(), what)
-
-    async def _no_ack(self, mark: int, record: bytes, what: str) -> None:
-        await self.stage.forbid(mark, Ack, f"for a record {what}", lambda ack: ack.record == record)
+            require(stage.mark() == mark, "it went on after two commits for one round of one term")

@@ -1,9 +1,7 @@
 """The kit's script for platforms."""
 
-import os
-
 from hushmatch.agents.trading.task import Task
-from hushmatch.conformance.coordinator_scripts import CoordinatorScript
+from hushmatch.conformance.coordinator_script import CoordinatorScript
 from hushmatch.conformance.stage import Puppet, Stage, require
 from hushmatch.mechanisms.matching import match_market
 from hushmatch.protocol.messages import Commit, Proposal, View
@@ -25,12 +23,13 @@ from hushmatch.protocol.trading.stability import Matching, rows_of
 from hushmatch.protocol.values import parse
 
 
-def _preferences(seller: Puppet, tasks: str, refused: list[bytes] | None = None) -> Preferences:
+def _preferences(seller: Puppet, term: bytes, tasks: str, refused: list[bytes] | None) -> Preferences:
     """Given `refused`, the seller ranks listings itself."""
     preferences = Preferences(
         version=1,
         seller=seller.name,
-        salt=os.urandom(32),
+        term=term,
+        salt=bytes(32),
         tasks=[Wanted(buyer=None, task=task) for task in tasks],
         where={},
         min_price=0,
@@ -68,17 +67,27 @@ class PlatformScript(CoordinatorScript):
         page = Page.of(self.buyer.name, self.buyer.codec.credential, tasks)
         self.catalog, self.interest = Catalog([page]), Interest()
         self.interest.list(page.tasks)
-        self.preferences = {s: _preferences(s, listed) for s, listed in zip(sellers, ("ba", "ab"), strict=True)}
-        for preferences in self.preferences.values():
-            self.interest.add(preferences)
-        self.voters = {self.buyer: self.demand, **self.preferences}
+        self.sellers, self.refused = dict(zip(sellers, ("ba", "ab"), strict=True)), list[bytes]()
+        for seller in sellers:
+            self.interest.add(self.preferences_of(seller))
+        self.voters, self.spender = [self.buyer, *sellers], self.buyer
         self.record: TradeRecord
+
+    def preferences_of(self, seller: Puppet) -> Preferences:
+        if seller is self.bystander:
+            return _preferences(seller, self.term, "c", self.refused)
+        return _preferences(seller, self.term, self.sellers[seller], None)
+
+    def standing_of(self, puppet: Puppet) -> Demand | Preferences:
+        return self.demand if puppet is self.buyer else self.preferences_of(puppet)
+
+    async def seat_all(self) -> None:
+        for puppet in (*self.voters, self.bystander):
+            await self.seat(puppet)
 
     async def market(self) -> None:
         stage, mark = self.stage, self.stage.mark()
-        for puppet in self.voters:
-            await self.seat(puppet)
-        await self.seat(self.bystander, _preferences(self.bystander, "c", []))
+        await self.seat_all()
         with stage.checking("PLT-1", vital=True):
             await stage.expect(
                 mark, View, "a View of all three sellers", lambda view: view.present == self.names, to=self.buyer.name
@@ -87,7 +96,8 @@ class PlatformScript(CoordinatorScript):
         with stage.checking("PLT-3", vital=True):
             shown = await stage.expect(mark, Listings, "Listings", to=self.bystander.name)
             require(shown.new == {self.buyer.name: self.demand.tasks[2:]}, "it must hold `c` and no other task")
-        self.bystander.send(_preferences(self.bystander, "c", [self.catalog.tasks[2].key]))
+        self.refused.append(self.catalog.tasks[2].key)
+        self.bystander.send(self.preferences_of(self.bystander))
         with stage.checking("PLT-4"):
             ids = [self.demand.tasks[2].id]
             await stage.expect(mark, Unsold, "Unsold, with `c` alone", lambda sent: sent.tasks == ids, within_s=5)
@@ -110,7 +120,7 @@ class PlatformScript(CoordinatorScript):
             rows == (body.sellers, body.suitors, body.matches),
             "it is not the stable matching that is best for the tasks",
         )
-        commitments = {own.seller: own.commitment() for own in self.preferences.values()}
+        commitments = {seller.name: self.preferences_of(seller).commitment() for seller in self.sellers}
         self.record = TradeRecord(self.catalog, [self.demand.commitment()], [wants], rows, commitments)
         require(vars(body) == vars(self.record.body), "it alters the demand, a commitment or what tasks want")
         return [self.buyer.name, *body.sellers]
@@ -118,7 +128,7 @@ class PlatformScript(CoordinatorScript):
     async def committed(self, mark: int, commit: Commit) -> None:
         stage = self.stage
         with stage.checking("PLT-2"):
-            for seller in self.preferences:
+            for seller in self.sellers:
                 row = await stage.expect(
                     mark, SellerProposal, "each seller's row", lambda sent: sent.header == commit.header, to=seller.name
                 )

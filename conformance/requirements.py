@@ -72,6 +72,7 @@ _ALL = [
         SES_4="On a `rejoin` notice for your session, say `Hello` again.",
         SES_12="Connect with a will: the byte 0xC0, on your topic to your coordinator.",
         SES_13="Answer your coordinator's `Echo` that is `wanted` with a `Heartbeat` too.",
+        SES_16="Send your revocations to a coordinator whose `Welcome` names an older version.",
     ),
     *_each(
         VOTERS,
@@ -87,6 +88,7 @@ _ALL = [
         SES_9="Drop an envelope whose serial number is not higher than the last of its session.",
         SES_14="Broadcast a `Call` when you start.",
         SES_15="On a member's will, send it an `Echo` that is `wanted`, and keep its session if it answers.",
+        SES_17="Adopt the site's revocations from a member if they are newer than yours.",
     ),
     *_each(
         MEMBERS,
@@ -101,14 +103,46 @@ _ALL = [
         RND_4="Never acknowledge a proposal whose outcome fails your check.",
         RND_5="Act only on a record that you acknowledged and whose commit you have verified.",
     ),
-    *_each(MEMBERS, RND_6="On seeing two commits that cannot belong to one history, keep both and stop."),
+    *_each(MEMBERS, RND_6="On seeing two commits that cannot belong to one history of one term, keep both and stop."),
     *_each(
         COORDINATORS,
         RND_7="Propose records that hold the inputs as they were sent, have the right outcome, and extend the chain.",
         RND_8="Commit a record when every voter has validly acknowledged it, and not before.",
         RND_9="Leave a voter that misses the deadline out of the next attempt.",
     ),
-    *_each(COORDINATORS, False, RND_10="Never sign two commits for one round, whatever crashes."),
+    *_each(COORDINATORS, False, RND_10="Never sign two commits for one round of one term, whatever crashes."),
+    *_each(
+        MEMBERS,
+        TRM_1="Put in each `Hello` the signed term of the last `Welcome` that you took, and your last commit.",
+        TRM_2="Ignore a `Welcome` whose term its sender did not sign, or is earlier than your last under that key.",
+        TRM_3="Go on when a later term repeats the rounds of an earlier one.",
+    ),
+    *_each(VOTERS, TRM_4="Acknowledge only proposals of the term that you follow."),
+    *_each(("buyer", "seller"), TRM_5="Make no match of a commit that comes after you have left its term."),
+    *_each(
+        VOTERS, TRM_6="Act on a commit that comes ahead of a later term's `Welcome`, and finish that work after it."
+    ),
+    *_each(
+        COORDINATORS,
+        TRM_7="Sign your term in each `Welcome`, and put it and its first round in each header.",
+        TRM_8="On a `Hello` with a later term that your key signed, welcome nobody until you lead a higher number.",
+        TRM_9="Until your term has a record, go on from any higher round whose commit a `Hello` shows.",
+        TRM_10="Send a voter the last commit that it voted on before your term, ahead of the `Welcome`, if its "
+        "`Hello` shows another.",
+    ),
+    *_each(MEMBERS, False, TRM_11="Keep the term that you follow across restarts."),
+    *_each(
+        COORDINATORS,
+        False,
+        TRM_12="Begin a term with a new random id each time you lead, and stand by when a later term is live.",
+    ),
+    *_each(
+        ("device", "buyer"),
+        TAL_1="State in a `Tally` what you have spent under a cap. Repeat it, at first within 2 s, until it is sent "
+        "back, and again after a `Welcome` that has less.",
+        TAL_2="Count a total in `Welcome.tally` as spent if it is above your own.",
+    ),
+    *_each(COORDINATORS, TAL_3="Send each `Tally` back, and put the highest of each total in that member's `Welcome`."),
     *_each(
         ("device",),
         DEV_1="Use no table that is too sharp for your ε, has unequal rows, or is for another grid.",
@@ -177,7 +211,7 @@ _ALL = [
         SEL_1="After a commit, deliver the data for each match to its buyer.",
         SEL_2="Repeat a `Deliver`, at first within 3 s and with no data above `TINY_BYTES`, and answer `Fetch`, until "
         "a `Receipt` comes or `deliver_ms` has passed.",
-        SEL_3="Put your name in your `Preferences`, and sign their commitment as your `waiver`.",
+        SEL_3="Put your name and your term in your `Preferences`, and sign their commitment as your `waiver`.",
     ),
     *_each(
         ("seller",), False, SEL_4="If your `ranked` is not nil, answer `Listings` with preferences that judge them."

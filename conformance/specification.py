@@ -17,10 +17,11 @@ from hushmatch.protocol.offloading.table import OFFLOAD
 from hushmatch.protocol.rounds.table import ROUND
 from hushmatch.protocol.routes import MESSAGES, ROUTES
 from hushmatch.protocol.sessions.table import SESSION
+from hushmatch.protocol.succession.table import SUCCESSION
 from hushmatch.protocol.topics import HEARS, Topics
 from hushmatch.protocol.values import MAX_INTEGER, NAME_PATTERN
 
-STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND, "OFFLOAD": OFFLOAD, "ASK": ASK}
+STEP_TABLES = {"SESSION": SESSION, "ROUND": ROUND, "SUCCESSION": SUCCESSION, "OFFLOAD": OFFLOAD, "ASK": ASK}
 SECTION = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -53,9 +54,11 @@ def _section(name: str, *arguments: str) -> str:
         )
     if name == "states":
         steps = [step for step in STEP_TABLES[arguments[0]] if step.who == arguments[1]]
+        ids = {state: state.replace(" ", "_") for step in steps for state in (step.state, step.next)}
         lines = [
-            f"  [*] --> {steps[0].state}",
-            *(f"  {s.state} --> {s.next}: {s.event}" for s in steps if s.state != s.next),
+            *(f'  state "{state}" as {id}' for state, id in ids.items() if state != id),
+            f"  [*] --> {ids[steps[0].state]}",
+            *(f"  {ids[s.state]} --> {ids[s.next]}: {s.event}" for s in steps if s.state != s.next),
         ]
         return "```mermaid\nstateDiagram-v2\n" + "\n".join(lines) + "\n```"
     if name == "limits":

@@ -217,6 +217,12 @@ class Stage:
         self.patience_s = ANSWER_S
         return found[0]
 
+    async def comes[M: Message](self, mark: int, kind: type[M], where: Callable[[M], object]) -> bool:
+        with contextlib.suppress(Failed):
+            await self.expect(mark, kind, kind.__name__, where)
+            return True
+        return False
+
     async def forbid[M: Message](
         self, mark: int, kind: type[M], what: str, where: Callable[[M], object] = lambda message: True
     ) -> None:

@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable
 
 from hushmatch.conformance.device_script import TEXT
-from hushmatch.conformance.member_script import PACKED_NIL, TERMS, Record, VoterScript
+from hushmatch.conformance.leader import TERMS, Record
+from hushmatch.conformance.member_script import PACKED_NIL
 from hushmatch.conformance.stage import QUIET_S, Puppet, Stage, require
 from hushmatch.conformance.stream_reader import StreamReader
 from hushmatch.conformance.transfer_checks import LARGE_BYTES, Download, push
+from hushmatch.conformance.voter_script import VoterScript
 from hushmatch.protocol import limits
 from hushmatch.protocol.messages import Commit, Fetch, Header, Proposal
 from hushmatch.protocol.offloading.messages import (
@@ -81,6 +83,13 @@ class SupplierScript(VoterScript):
         )
         body = OffloadBody(passes=[granted], orders=[order], epochs={kind: self.epoch}, left_out=[])
         return Record(roster, body, tree_of([granted]).root)
+
+    async def right_record(self) -> Record:
+        return self.record("echo")
+
+    async def acts_on(self, record: Record, commit: bytes, mark: int) -> bool:
+        self.send_tasks(self.ticket(record, commit), [id := 20_000])
+        return await self.stage.comes(mark, Results, lambda sent: id in sent.ids)
 
     def ticket(self, record: Record, commit: bytes) -> Ticket:
         return Ticket(granted=vars(record.body)["passes"][0], proof=[], commit=commit, ack=self.last_ack)

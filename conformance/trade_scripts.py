@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Sequence
 
 from hushmatch.agents.trading.platform.roster import TradeRoster
-from hushmatch.conformance.member_script import PACKED_NIL, Record, VoterScript
-from hushmatch.conformance.stage import Stage, require
+from hushmatch.conformance.leader import Record
+from hushmatch.conformance.member_script import PACKED_NIL
+from hushmatch.conformance.stage import QUIET_S, Stage, require
+from hushmatch.conformance.tally_checks import TallyKeeper
 from hushmatch.conformance.transfer_checks import Download, push
+from hushmatch.conformance.voter_script import VoterScript
 from hushmatch.protocol import limits
 from hushmatch.protocol.hashing import NOTHING
 from hushmatch.protocol.identity import verify
@@ -66,16 +69,36 @@ class SellerScript(VoterScript):
         commitments = {"a-rival": NOTHING, name: commitment or self.stage.since(0, Preferences)[-1].commitment()}
         return Trade(TradeRecord(self.catalog, [NOTHING], [[1] * 4], rows, commitments))
 
+    async def check_preferences(self) -> None:
+        stage = self.stage
+        with stage.checking("SEL-3"):
+            await stage.expect(self.joined_at, Preferences, "its preferences in the new session")
+            own = stage.since(self.joined_at, Preferences)[-1]
+            require((own.seller, own.term) == (stage.name, self.term), "its preferences do not name it and the term")
+            verify(stage.subject_as_peer(self.boss.codec).sign_key, "waiver", own.commitment(), own.waiver)
+
+    async def right_record(self) -> Trade:
+        await self.check_preferences()
+        return self.record([FIRST], [FIRST])
+
+    async def acts_on(self, record: Record, commit: bytes, mark: int) -> bool:
+        """It must be seen to go on repeating the delivery, since the first may be from before the term ended."""
+        stage = self.stage
+
+        def is_due(sent: Deliver) -> bool:
+            return sent.commit == commit
+
+        if acts := await stage.comes(mark, Deliver, is_due) and await stage.comes(stage.mark(), Deliver, is_due):
+            self.buyer.send(Receipt(stored=[stage.since(mark, Deliver, is_due)[0].id], refused=[]))
+        return acts
+
     def out_of_turn(self) -> Trade:
         turns = {task: turn(self.round + 1, "kit-buyer", self.catalog.tasks[task].listing.id) for task in (FIRST, TWIN)}
         return self.record([max(turns, key=turns.__getitem__)], [FIRST, TWIN])
 
     async def market(self) -> None:
         stage, stable = self.stage, ([FIRST], [SECOND, FIRST, THIRD])
-        with stage.checking("SEL-3"):
-            own = stage.since(0, Preferences)[-1]
-            require(own.seller == stage.name, "its preferences do not name it")
-            verify(stage.subject_as_peer(self.boss.codec).sign_key, "waiver", own.commitment(), own.waiver)
+        await self.check_preferences()
         right, other = self.record(*stable), self.record([FIRST], [FIRST])
         await self.refuses("RND-2", [("whose proof does not lead to its header", lambda: self.propose(right, other))])
         await self.refuses(
@@ -135,13 +158,21 @@ class SellerScript(VoterScript):
 
 
 class BuyerScript(VoterScript):
-    """The subject has one task, whose cap pays for three deliveries."""
+    """The subject has one task, whose cap pays for four deliveries."""
 
     standing_type = Demand
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self.sellers = [stage.puppet("seller", f"kit-seller-{n}") for n in range(2)]
+        self.tallies = TallyKeeper(self)
+        self.view: View | None = None
+
+    async def admit(self, **changes: object) -> None:
+        await super().admit(**changes)
+        if self.view:  # It need not remember the sellers of an earlier session.
+            self.boss.send(self.view)
+            await asyncio.sleep(QUIET_S)
 
     def proposal(self, header: Header, record: Record) -> BuyerProposal:
         return BuyerProposal(header=header, last_commit=self.last_commit, body=pack(record.body))
@@ -173,11 +204,21 @@ class BuyerScript(VoterScript):
         await asyncio.sleep(1)
         return next(iter(stage.since(mark, Receipt, lambda receipt: id in receipt.stored, seller.name)), None)
 
+    async def right_record(self) -> Trade:
+        return await self.record()
+
+    async def acts_on(self, record: Record, commit: bytes, mark: int) -> bool:
+        return bool(await self.answer_to(commit, self.session))
+
+    async def allows_a_match(self) -> bool:
+        return any((await self.roll_call()).free.values())
+
     async def market(self) -> None:
         stage, names = self.stage, sorted(seller.name for seller in self.sellers)
         with stage.checking("BUY-1", vital=True):
             mark = stage.mark()
-            self.boss.send(View(version=1, revocations=b"", present=names))
+            self.view = View(version=1, revocations=b"", present=names)
+            self.boss.send(self.view)
             await stage.expect(
                 mark,
                 Demand,
@@ -223,16 +264,18 @@ class BuyerScript(VoterScript):
             commit, data = self.commit(await self.agreed(await self.record())), b"0.5".ljust(30_000)
             await push(self.sellers[self.chosen], 5, data, mark := self.deliver(commit, 5, data))
             await stage.expect(mark, Receipt, "a Receipt once the datum is whole", lambda sent: 5 in sent.stored)
+
+    async def spending(self) -> None:
+        stage = self.stage
+        await self.tallies.lose_them()
         with stage.checking("BUY-3"):
             commit = self.commit(await self.agreed(await self.record()))
             seller = self.chosen
-            require(
-                not any((await self.roll_call()).free.values()),
-                "it allows a fourth match, which its cap does not cover",
-            )
-            fourth = await self.record()
-            await self._no_ack(stage.mark(), self.propose(fourth).header.hash(), "that passes its cap")
+            require(not await self.allows_a_match(), "it allows a fifth match, which its cap does not cover")
+            fifth = await self.record()
+            await self._no_ack(stage.mark(), self.propose(fifth).header.hash(), "that passes its cap")
         with stage.checking("BUY-5"):
             self.chosen = seller
             mark = self.deliver(commit, 4, PACKED_NIL, packed=True)
             await stage.expect(mark, Receipt, "a Receipt that refuses a packed nil", lambda sent: 4 in sent.refused)
+        await self.tallies.raise_them(self.allows_a_match)

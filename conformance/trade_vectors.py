@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hushmatch.conformance.term_vectors import TERM
 from hushmatch.protocol.envelope import Codec
 from hushmatch.protocol.hashing import NOTHING, digest
 from hushmatch.protocol.identity import Signer
@@ -40,7 +41,7 @@ def matchings(buyer: Codec, seller: Signer) -> list[dict[str, Any]]:
     def signed(name: str, changes: dict[str, Any]) -> Preferences:
         usual = {"tasks": lists[name], "where": {}, "min_price": 0, "capacity": 1, "ranked": None, "refused": []}
         own = Preferences.model_validate(
-            {"version": 1, "seller": name, "salt": NOTHING, "waiver": bytes(64)} | usual | changes
+            {"version": 1, "seller": name, "term": TERM, "salt": NOTHING, "waiver": bytes(64)} | usual | changes
         )
         own.waiver = seller.sign("waiver", own.commitment())
         return own
@@ -53,7 +54,16 @@ def matchings(buyer: Codec, seller: Signer) -> list[dict[str, Any]]:
         rows, commitments = rows_of(rankings, matches, [1] * 4), {own.seller: own.commitment() for own in preferences}
         record = TradeRecord(catalog, [demand.commitment(), NOTHING], [[1, 1, 1], [1]], rows, commitments)
         body = digest("body", record.encoded)
-        header = Header(round=round, attempt=1, previous=NOTHING, roster=NOTHING, body=body, outcome=record.outcome)
+        header = Header(
+            term=TERM,
+            since=1,
+            round=round,
+            attempt=1,
+            previous=NOTHING,
+            roster=NOTHING,
+            body=body,
+            outcome=record.outcome,
+        )
         return {
             "valid": not refused_by,
             "why": why,

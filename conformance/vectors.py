@@ -7,6 +7,7 @@ from typing import Any
 from nacl.bindings import crypto_box_easy_afternm
 
 from hushmatch.conformance.asyncapi import schemas
+from hushmatch.conformance.term_vectors import TERM, histories, terms
 from hushmatch.conformance.trade_vectors import matchings
 from hushmatch.mechanisms.labels import ratio_bound
 from hushmatch.protocol import limits
@@ -66,6 +67,8 @@ def all_vectors() -> Any:
     return _plain(
         vectors
         | {
+            "terms": terms(codec_of("manager").signer, codec_of("platform").signer),
+            "histories": histories(),
             "tables": _tables(),
             "passes": _passes(),
             "matchings": matchings(codec_of("buyer"), codec_of("seller").signer),
@@ -186,6 +189,8 @@ def _tables() -> list[dict[str, Any]]:
 
 def _record(roster: Model, body: Model, outcome: bytes) -> dict[str, Any]:
     header = Header(
+        term=TERM,
+        since=1,
         round=1,
         attempt=1,
         previous=NOTHING,

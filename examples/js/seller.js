@@ -26,9 +26,9 @@ class Seller extends Member {
     if (!this.collectors.length) throw new Error("the config has no [collectors]");
     if (config.rank) throw new Error("rank names a Python function, which this seller cannot run; use where");
     this.preferences = {
-      version: 1,
+      version: 0,
       seller: this.name,
-      salt: randomBytes(32),
+      term: EMPTY,
       tasks: Object.keys(config.collectors).map(wanted),
       min_price: Math.round(config.min_price * 1e6),
       capacity: config.capacity,
@@ -36,11 +36,19 @@ class Seller extends Member {
       ranked: null,
       refused: [],
     };
-    this.preferences.waiver = this.identity.sign("waiver", commitment(this.preferences));
+  }
+
+  /** Preferences and votes hold for one term. Deliveries that have begun go on. */
+  welcomed() {
+    const [{ term }, { preferences }] = [this.history, this];
+    if (same(term, preferences.term)) return;
+    this.#checked.clear();
+    Object.assign(preferences, { version: preferences.version + 1, term, salt: randomBytes(32) });
+    preferences.waiver = this.identity.sign("waiver", commitment(preferences));
   }
 
   heartbeat() {
-    const [standing, as_of] = [this.preferences.version, this.history.head.round];
+    const [standing, as_of] = [this.preferences.version, this.history.round];
     return super.heartbeat({ standing, as_of, trip_ms: Math.round(this.link.tripMs), moving: this.#moving });
   }
 
@@ -76,9 +84,7 @@ class Seller extends Member {
   }
 
   #check(proposal) {
-    const [{ round, previous }, { head }] = [proposal.header, this.history];
-    need(round > head.round, "that round is over");
-    need(round > head.round + 1 || same(previous, head.hash), "it does not extend the chain");
+    this.history.check(proposal.header);
     return checkRow(proposal, this.preferences, this.#catalogs).map(({ credential, ...task }) => {
       const buyer = this.identity.peer(credential);
       need(buyer.role === "buyer" && buyer.name === task.buyer, `the credential is not ${task.buyer}'s`);

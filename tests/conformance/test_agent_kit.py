@@ -35,9 +35,14 @@ from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.protocol import fragments, limits, messages
 from hushmatch.protocol.envelope import Peer, split
 from hushmatch.protocol.errors import ForkDetected, Violation
-from hushmatch.protocol.identity import Credential
+from hushmatch.protocol.identity import Credential, Revocations
 from hushmatch.protocol.offloading import messages as offloading
-from hushmatch.protocol.rounds.voter import Checked
+from hushmatch.protocol.rounds import history
+from hushmatch.protocol.rounds.commits import Commits
+from hushmatch.protocol.rounds.voter import Checked, Voter
+from hushmatch.protocol.rounds.witness import Witness
+from hushmatch.protocol.sessions.tallies import TALLIES
+from hushmatch.protocol.succession import office
 from hushmatch.protocol.topics import WILL, Topics
 from hushmatch.protocol.trading import messages as trading
 from hushmatch.protocol.transfers.pace import Pace
@@ -68,9 +73,9 @@ async def count(task):
 
 
 class Patch(NamedTuple):
-    """A fault in a class, and so in the subject from its start."""
+    """A fault in a class or a module, and so in the subject from its start."""
 
-    owner: type
+    owner: object
     name: str
     value: object
 
@@ -81,7 +86,7 @@ def examined(role, sabotage):
     broker.fate = lambda *_: [0.001]
 
     async def buy(buyer):
-        async for _ in buyer.buy(Task("first", price=1, max_spend=3), score=float):
+        async for _ in buyer.buy(Task("first", price=1, max_spend=4), score=float):
             pass
 
     @contextlib.asynccontextmanager
@@ -347,9 +352,87 @@ def heartbeat_only_when_due(agent):
     del driver(agent).handlers[messages.Echo][0]
 
 
+def in_hello(**fields):
+    def sign(driver, sign, message):
+        return sign(message.model_copy(update=fields))
+
+    return wrap("services.codec.sign", sign)
+
+
+def take_any_term(driver, follow, *arguments):
+    return follow(*arguments) or True
+
+
+def take_an_overlap_for_a_fork(self, header, signed_commit, see=Witness.see):
+    if any(seen.round == header.round and seen.term != header.term for seen, _ in self.headers.values()):
+        raise ForkDetected("two terms have one round", (signed_commit, signed_commit))
+    return see(self, header, signed_commit)
+
+
+def vote_in_any_term(self, proposal, check=Witness.check):
+    return check(self, proposal) if proposal.header.term == self.term else None
+
+
+def number_rounds_alone(driver, unique_round, header):
+    return header.round
+
+
+def keep_ballots(agent):
+    on_join = driver(agent).parts.membership.session.on_join
+    on_join[:] = [listener for listener in on_join if not isinstance(listener.__self__, Voter)]
+    wrap(f"{HISTORY}.unique_round", number_rounds_alone)(agent)
+
+
+def only_in_a_session(driver, handle, envelope, commit):
+    return driver.parts.membership.session.joined and handle(envelope, commit)
+
+
+def only_this_terms_passes(driver, permit, envelope, tasks):
+    history = driver.parts.membership.history
+    return permit(envelope, tasks) if history.verified(tasks.ticket.commit)[0].term == history.term else None
+
+
+def keep_the_first_term(agent):
+    terms = []
+
+    def first(preferences):
+        terms.append(preferences.term)
+        stale = preferences.model_copy(update={"term": terms[0]})
+        return {"term": terms[0], "waiver": driver(agent).services.codec.signer.sign("waiver", stale.commitment())}
+
+    alter(trading.Preferences, first)(agent)
+
+
+def believe_any_term(signed, sign_key):
+    return signed[64:]
+
+
+def misstate_the_term(driver, propose, *arguments):
+    return propose(*arguments).model_copy(update={"term": bytes(16)})
+
+
+def never_repeat(kind):
+    def sabotage(agent):
+        sent = []
+        on_sending(agent, kind, lambda message: None if message in sent else sent.append(message) or message)
+
+    return sabotage
+
+
+def keep_the_last_totals(driver, handle, envelope, tally):
+    handle(envelope, tally)
+    driver.services.out.writes.put(TALLIES, envelope.sender.sign_key, tally.totals)
+
+
+def take_older_revocations(driver, revoke, signed):
+    driver.services.codec.revocations = Revocations(version=0, keys=[])
+    return revoke(signed)
+
+
 SENDERS, RECEIVERS = ("device", "supplier", "seller"), ("device", "supplier", "buyer")
 VOTERS, COORDINATORS = ("supplier", "buyer", "seller"), ("manager", "platform")
-VERIFIED, CHAIN = "parts.membership.history.verified", "parts.coordination.rounds.chain"
+HISTORY, CHAIN = "parts.membership.history", "parts.coordination.rounds.chain"
+VERIFIED = f"{HISTORY}.verified"
 BROKEN = [
     ("ENV-1", "seller", wrap("sender.publish", lambda _, publish, to, raw: (publish(to, raw), publish(to, raw[:-1])))),
     *(("ENV-2", role, wrap("services.out.dropped", stop_at_garbage)) for role in ("device", "manager")),
@@ -394,6 +477,30 @@ BROKEN = [
     *(("RND-7", role, wrap(f"{CHAIN}.propose", wrong_outcome)) for role in COORDINATORS),
     ("RND-8", "manager", wrap(f"{CHAIN}.acknowledge", first_ack_is_enough)),
     ("RND-9", "platform", wrap("services.connection.take", deaf_to_later_probes)),
+    *(("SES-16", role, never_send(messages.RevocationList)) for role in ("device", "seller")),
+    ("SES-17", "manager", ignore(messages.RevocationList)),
+    ("SES-17", "platform", wrap("services.codec.revoke", take_older_revocations)),
+    ("SES-17", "platform", wrap("services.codec.is_revoked", lambda *_: False)),
+    ("TRM-1", "device", in_hello(term=b"")),
+    *(("TRM-1", role, in_hello(last_commit=b"")) for role in ("device", "seller")),
+    *(("TRM-2", role, wrap(f"{HISTORY}.follow", take_any_term)) for role in ("device", "buyer")),
+    ("TRM-2", "seller", Patch(history, "read_term", believe_any_term)),
+    *(("TRM-3", role, Patch(Witness, "see", take_an_overlap_for_a_fork)) for role in ("device", "seller")),
+    *(("TRM-4", role, Patch(Witness, "check", vote_in_any_term)) for role in VOTERS),
+    *(("TRM-5", role, keep_ballots) for role in ("buyer", "seller")),
+    *(("TRM-6", role, receive(messages.Commit, only_in_a_session)) for role in ("buyer", "seller")),
+    ("TRM-6", "supplier", wrap("parts.work.permit", only_this_terms_passes)),
+    ("TRM-7", "manager", alter(messages.Welcome, lambda sent: {"term": bytes(64) + sent.term[64:]})),
+    ("TRM-7", "platform", wrap(f"{CHAIN}.propose", misstate_the_term)),
+    *(("TRM-8", role, misread(messages.Hello, term=b"")) for role in COORDINATORS),
+    ("TRM-8", "manager", Patch(office, "read_term", believe_any_term)),
+    *(("TRM-9", role, misread(messages.Hello, last_commit=b"")) for role in COORDINATORS),
+    *(("TRM-10", role, Patch(Commits, "on_hello", lambda *_: None)) for role in COORDINATORS),
+    *(("TAL-1", role, never_send(messages.Tally)) for role in ("device", "buyer")),
+    ("TAL-1", "buyer", never_repeat(messages.Tally)),
+    *(("TAL-2", role, misread(messages.Welcome, tally={})) for role in ("device", "buyer")),
+    ("TAL-3", "manager", never_send(messages.Tally)),
+    ("TAL-3", "platform", receive(messages.Tally, keep_the_last_totals)),
     ("DEV-1", "device", wrap("parts.labeller.take", any_table)),
     ("DEV-2", "device", wrap("parts.labeller.release", always_the_first_label)),
     ("DEV-3", "device", change_what_is_repeated),
@@ -439,6 +546,7 @@ BROKEN = [
     ("BUY-3", "buyer", wrap("parts.market.act", forget_spending)),
     ("BUY-5", "buyer", misread(trading.Deliver, packed=False)),
     ("SEL-3", "seller", alter(trading.Preferences, lambda sent: {"waiver": bytes(64)})),
+    ("SEL-3", "seller", keep_the_first_term),
     ("PLT-2", "platform", alter(trading.SellerProposal, lambda sent: {"proof": []})),
     ("PLT-3", "platform", never_send(trading.Listings)),
     ("PLT-4", "platform", never_send(trading.Unsold)),

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import shutil
@@ -12,19 +13,21 @@ from hushmatch.conformance import specification
 from hushmatch.conformance.requirements import REQUIREMENTS
 from hushmatch.mechanisms.labels import Channel
 from hushmatch.protocol.envelope import Codec
-from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.errors import ForkDetected, Violation
 from hushmatch.protocol.fragments import Reassembly
 from hushmatch.protocol.identity import Keys
 from hushmatch.protocol.messages import Header
 from hushmatch.protocol.offloading.messages import OffloadBody, OffloadRoster, Parts
 from hushmatch.protocol.offloading.passes import Fleet
 from hushmatch.protocol.offloading.streams import Inflow
+from hushmatch.protocol.rounds.witness import Witness
 from hushmatch.protocol.routes import MESSAGES
+from hushmatch.protocol.succession.term import read_term
 from hushmatch.protocol.trading.catalog import Catalog, Page
 from hushmatch.protocol.trading.messages import Preferences, Published, SellerProposal
 from hushmatch.protocol.trading.stability import check_row
 from hushmatch.protocol.trading.taste import Taste
-from hushmatch.protocol.values import parse
+from hushmatch.protocol.values import pack, parse
 
 VECTORS = json.loads(
     (ROOT / "docs/vectors.json").read_text(), object_hook=lambda o: bytes.fromhex(o["hex"]) if "hex" in o else o
@@ -67,6 +70,20 @@ def test_the_vectors_for_fragments(vector):
         assert list(filter(None, map(take, vector["payloads"]))) == [vector["envelope"]]
     else:
         assert not passes(take, *vector["payloads"])
+
+
+@pytest.mark.parametrize("vector", VECTORS["terms"], ids=lambda vector: vector["why"])
+def test_the_vectors_for_terms(vector):
+    read = partial(read_term, vector["signed"], Keys(VECTORS["agents"]["manager"]["sign_seed"]).sign_key)
+    assert read() == vector["term"] if vector["valid"] else not passes(read)
+
+
+@pytest.mark.parametrize("vector", VECTORS["histories"], ids=lambda vector: vector["why"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_vectors_for_histories(vector, order):
+    witness, headers = Witness(), [Header(**header) for header in vector["headers"][::order]]
+    with contextlib.nullcontext() if vector["valid"] else pytest.raises(ForkDetected):
+        assert [witness.see(header, pack(header)) for header in headers] == vector["records"][::order]
 
 
 def test_the_vectors_for_tables_passes_and_matchings():

@@ -29,13 +29,28 @@ export class Budget {
   /** Charges for a release. It is on the disk when this returns. */
   charge(kind, table, label) {
     const { spent = 0, labels = [] } = this.#state.data;
-    const gap = this.#gap * 2 ** Math.min(40, Math.floor(spent / this.#cost)); // each is twice the last
+    this.#spend(spent + this.#cost, [...labels.filter((last) => last.kind !== kind), { kind, table: hex(table), label }]);
+  }
+
+  /** What to leave with the manager, under the names that the Python device uses. With no limit, nothing. */
+  get totals() {
+    const { spent = 0 } = this.#state.data;
+    return this.#gap || this.#cap < Infinity ? { epsilon: spent, releases: Math.floor(spent / this.#cost) } : {};
+  }
+
+  /** Counts releases that the manager knows of and the state file does not, as if they had just been made. */
+  catchUp({ epsilon = 0 }) {
+    const { spent = 0, labels = [] } = this.#state.data;
+    if (epsilon <= spent) return;
+    this.#spend(epsilon, labels);
+    console.error(`${this.#state.path} is out of date; counting the ε = ${epsilon / 1000} that the manager knows of`);
+  }
+
+  #spend(spent, labels) {
+    const doublings = Math.min(40, Math.max(0, Math.floor(spent / this.#cost) - 1)); // each gap is twice the last
+    const gap = Math.min(this.#gap, DAY_MS) * 2 ** doublings;
     this.#dueAt = performance.now() + gap;
-    this.#state.save({
-      spent: spent + this.#cost,
-      wait_ms: Math.ceil(gap),
-      labels: [...labels.filter((last) => last.kind !== kind), { kind, table: hex(table), label }],
-    });
+    this.#state.save({ spent, wait_ms: Math.ceil(gap), labels });
   }
 
   last(kind) {

@@ -14,8 +14,7 @@ export class Chooser {
   }
 
   #of({ name }) {
-    if (!this.#servers.has(name)) this.#servers.set(name, { reward: null, bench: 0, benchedUntil: 0, usedAt: 0 });
-    return this.#servers.get(name);
+    return this.#servers.getOrInsert(name, { reward: null, bench: 0, benchedUntil: 0, usedAt: 0 });
   }
 
   /** `load` gives the device's tasks at a place. Now and then the one that was used longest ago gets a task. */

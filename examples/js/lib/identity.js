@@ -9,7 +9,7 @@ export class Identity {
   #secret;
   #peers = new Map(); // by credential, since the curve arithmetic is the slow part
   #revoked = new Set();
-  #revision = -1;
+  revocations = { version: 0, signed: EMPTY };
 
   constructor(keys) {
     this.#keys = keys;
@@ -41,8 +41,8 @@ export class Identity {
   /** Takes the site's revocations if they are newer, and says whether they were. */
   revoke(signed) {
     const { version, keys } = read("revocations", verify(this.#keys.site_key, "revocations", signed));
-    if (version <= this.#revision) return false;
-    [this.#revision, this.#revoked] = [version, new Set(keys.map(hex))];
+    if (version <= this.revocations.version) return false;
+    [this.revocations, this.#revoked] = [{ version, signed }, new Set(keys.map(hex))];
     return true;
   }
 

@@ -18,11 +18,11 @@ export function placeOf(liked, { buyer, name }) {
   return find(buyer) >= 0 ? find(buyer) : find(null);
 }
 
-export function commitment({ seller, salt, tasks, where, min_price, capacity, ranked, refused }) {
+export function commitment({ seller, term, salt, tasks, where, min_price, capacity, ranked, refused }) {
   const pairs = tasks.map(({ buyer, task }) => [buyer ?? "", task]);
   const places = Object.entries(where).sort(([a], [b]) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
   const ranking = [ranked ? 1 : 0, ranked ?? [], refused];
-  return hash("preferences", pack([seller, salt, pairs, places, min_price, capacity, ...ranking]));
+  return hash("preferences", pack([seller, term, salt, pairs, places, min_price, capacity, ...ranking]));
 }
 
 /** The catalogs that a seller was shown last. A platform sends only the tasks that are new. */

@@ -1,11 +1,12 @@
-// What every member does: its session, revocations and commits. A subclass handles message X in a method `onX`.
+// What every member does: its session, term, revocations and commits. A subclass handles message X in a method `onX`.
 // An error that is not `Invalid` goes uncaught and ends the process, so a stopped member sends nothing more.
 import { randomBytes } from "node:crypto";
 import { constants } from "node:os";
-import { hex, ifValid, need, same } from "./codec.js";
+import { EMPTY, hex, ifValid, need, same } from "./codec.js";
+import { History } from "./history.js";
 import { Identity } from "./identity.js";
 import { Link } from "./link.js";
-import { History, recordHash } from "./records.js";
+import { recordHash } from "./records.js";
 import { VERSION } from "./schema.js";
 import { State } from "./state.js";
 import { Path } from "./transfer/path.js";
@@ -16,7 +17,6 @@ export const now = () => performance.now();
 const [IDLE_HEARTBEAT_MS, SLOWEST_HELLO_MS] = [300_000, 60_000];
 
 export class Member {
-  history = new History();
   coordinator = null;
   session = null;
   #nonce = randomBytes(16);
@@ -28,10 +28,12 @@ export class Member {
   constructor(config, { coordinatorName, inboxes, heartbeatMs, keepaliveS }) {
     Object.assign(this, { config, coordinatorName, heartbeatMs });
     this.state = new State(config.statePath);
-    const { fork, revocations } = this.state.data;
+    const { fork, revocations, followed } = this.state.data;
     if (fork) throw new Error(`the ${coordinatorName} once signed conflicting commits; see ${config.statePath}`);
     this.identity = new Identity(config.keys);
-    if (revocations) this.identity.revoke(Buffer.from(revocations, "hex"));
+    if (revocations) this.identity.revoke(Uint8Array.fromHex(revocations));
+    this.history = new History(Uint8Array.fromHex(followed?.key ?? ""));
+    if (followed) this.history.follow(Uint8Array.fromHex(followed.term));
     this.name = this.identity.me.name;
     this.link = new Link(config.broker, this.identity.me, {
       inboxes: inboxes(this.name), coordinatorName, keepaliveS,
@@ -76,11 +78,8 @@ export class Member {
   }
 
   path(peer) {
-    const key = hex(peer.sign_key);
-    if (!this.#paths.has(key)) {
-      this.#paths.set(key, new Path((...envelope) => this.#publish(peer, ...envelope), () => this.link.tripMs));
-    }
-    return this.#paths.get(key);
+    const publish = (...envelope) => this.#publish(peer, ...envelope);
+    return this.#paths.getOrInsertComputed(hex(peer.sign_key), () => new Path(publish, () => this.link.tripMs));
   }
 
   #publish(peer, messages, stamp, echo) {
@@ -100,7 +99,8 @@ export class Member {
     if (now() < this.#nextAt) return;
     if (this.session !== null) return this.tell(this.heartbeat());
     this.#nextAt = now() + Math.min(Math.max(RESEND_MS, (now() - this.#stirredAt) / 10), SLOWEST_HELLO_MS);
-    const hello = ["Hello", { nonce: this.#nonce, versions: [VERSION] }];
+    const { signedTerm: term, last } = this.history;
+    const hello = ["Hello", { nonce: this.#nonce, versions: [VERSION], term, last_commit: last?.envelope ?? EMPTY }];
     this.link.publish(this.coordinatorName, this.identity.signed(hello));
   }
 
@@ -136,13 +136,27 @@ export class Member {
     process.exit(code);
   }
 
-  onWelcome({ nonce, version, session, terms, view }, from) {
+  onWelcome(welcome, from) {
+    const { nonce, version, session, term, revocations, terms, view } = welcome;
     if (this.session !== null || !same(nonce, this.#nonce) || version !== VERSION) return;
+    this.#follow(from, term);
     if (terms?.bidding) throw new Error(`the manager runs ${terms.bidding}, whose privacy cost has no limit`);
     Object.assign(this, { coordinator: from, session, view: 0, heardAt: now() });
     this.stir();
+    const { version: own, signed } = this.identity.revocations;
+    if (own > revocations) this.tell(["RevocationList", { signed }]);
+    this.welcomed(welcome);
     if (view) this.onView(view);
     this.joined();
+  }
+
+  /** A new key starts a new history, in which any term will do. */
+  #follow({ sign_key: key }, signedTerm) {
+    const history = same(key, this.history.key) ? this.history : new History(key);
+    if (history.term.length && same(signedTerm, history.signedTerm)) return;
+    history.follow(signedTerm);
+    this.history = history;
+    this.state.save({ followed: { key: hex(key), term: hex(signedTerm) } });
   }
 
   onNotice({ code, session }) {
@@ -179,8 +193,8 @@ export class Member {
 
   /** Handles a commit that came inside another message. */
   takeCommit(envelope) {
-    const { head } = this.history;
-    if (head.envelope && same(envelope, head.envelope)) return head;
+    const { last } = this.history;
+    if (last && same(envelope, last.envelope)) return last;
     const copy = Buffer.from(envelope); // so that the history does not keep the whole outer message alive
     const { from, messages: [[type, fields] = []] } = this.identity.open(copy);
     need(type === "Commit" && this.#isCoordinator(from), "not the coordinator's commit");

@@ -8,6 +8,7 @@ import { Lane } from "./lane.js";
 import { MOVING_RESEND_MS, Member, RESEND_MS, now } from "./member.js";
 import { Passes } from "./passes.js";
 import { MAX_PAYLOAD_BYTES } from "./schema.js";
+import { Tally } from "./tally.js";
 import { paramsJson, plainValue } from "./values.js";
 
 const MAX_TASKS = 1024;
@@ -20,6 +21,7 @@ export class Offloader extends Member {
   #lanes = new Map(); // by the supplier's key
   #choosers = new Map(); // by kind
   #absent = () => false;
+  #tally = new Tally((message) => this.tell(message));
 
   constructor(config) {
     const inboxes = (name) => [`${name}/manager`, `${name}/supplier`];
@@ -49,6 +51,15 @@ export class Offloader extends Member {
     return super.leave(code);
   }
 
+  welcomed({ tally }) {
+    this.labeller.budget.catchUp(tally);
+    this.#tally.welcomed(tally);
+  }
+
+  onTally({ totals }) {
+    this.#tally.confirmed(totals);
+  }
+
   joined() {
     this.tell(this.heartbeat());
     this.passes.joined(this.coordinator);
@@ -76,6 +87,7 @@ export class Offloader extends Member {
       const held = this.#passFor(task);
       if (held) this.#place(task, held);
     }
+    this.#tally.state(this.labeller.budget.totals); // ahead of the labels that it counts
     this.passes.send();
   }
 
@@ -130,14 +142,11 @@ export class Offloader extends Member {
   }
 
   #lane(supplier) {
-    const key = hex(supplier.sign_key);
-    if (!this.#lanes.has(key)) this.#lanes.set(key, new Lane(supplier, this.state));
-    return this.#lanes.get(key);
+    return this.#lanes.getOrInsertComputed(hex(supplier.sign_key), () => new Lane(supplier, this.state));
   }
 
   #chooser(kind) {
-    if (!this.#choosers.has(kind)) this.#choosers.set(kind, new Chooser(this.config.psi));
-    return this.#choosers.get(kind);
+    return this.#choosers.getOrInsertComputed(kind, () => new Chooser(this.config.psi));
   }
 
   #sendTask(attempt) {

@@ -23,7 +23,9 @@ const [uint, bytes, bin32, token, kind] = [int(0), bin(), bin(32, 32), bin(0, 32
 const bool = oneOf(true, false);
 const [ids, size, piece] = [list(uint, 1024), int(0, MAX_PAYLOAD_BYTES), bin(0, CHUNK_BYTES)];
 
-const header = record({ round: uint, attempt: uint, previous: bin32, roster: bin32, body: bin32, outcome: bin32 });
+const header = record({
+  term: token, since: uint, round: uint, attempt: uint, previous: bin32, roster: bin32, body: bin32, outcome: bin32,
+});
 const kindTerms = record({ max_price: int(1), max_latency_ms: int(1) });
 const terms = record({
   bidding: str(0, 500), horizon: uint, features: int(1, 4), default: kindTerms, kinds: map(kindTerms),
@@ -63,12 +65,14 @@ const signed = (routes, fields) => ({ signed: true, routes, fits: record(fields)
 
 export const MESSAGES = new Map(Object.entries({
   Welcome: sealed([MANAGER, PLATFORM], {
-    nonce: token, version: uint, session: uint, time_ms: uint, terms: orNil(terms), view: orNil(record(view)),
+    nonce: token, version: uint, session: uint, term: bytes, revocations: uint, tally: map(uint),
+    time_ms: uint, terms: orNil(terms), view: orNil(record(view)),
   }),
   Notice: sealed([MANAGER, PLATFORM], {
     code: oneOf("rejoin", "resend", "superseded", "revoked", "version"), session: uint,
   }),
   View: sealed([MANAGER, PLATFORM], view),
+  Tally: sealed([MANAGER], { totals: map(uint) }),
   Commit: signed([MANAGER, PLATFORM], { header }),
   Call: signed([PLATFORM], {}),
   Listings: sealed([PLATFORM], { new: map(list(listing)), gone: list(bin(16, 16)) }),

@@ -29,6 +29,21 @@ test("a fixed context stops at 12 by default", () => {
 
 test("a daily budget below one release allows none", () => assert.ok(!start("poor", { daily_budget: 2.9 }).due));
 
+test("a state file of the first release opens, and its spending is stated", () => {
+  const labels = [{ kind: "echo", table: table.toString("hex"), label: 3 }];
+  fs.writeFileSync(join(folder, "first"), JSON.stringify({ format: 1, spent: 6000, wait_ms: 0, labels }));
+  const budget = start("first", { daily_budget: 9 });
+  assert.deepEqual([budget.totals, budget.last("echo")], [{ epsilon: 6000, releases: 2 }, { table, label: 3 }]);
+});
+
+test("the manager's figure counts only if it is the larger, and then outlasts a restart", (t) => {
+  t.mock.method(console, "error", () => {});
+  const budget = start("restored", { daily_budget: 9 });
+  for (const epsilon of [6000, 3000]) budget.catchUp({ epsilon });
+  const restarted = start("restored", { daily_budget: 9 });
+  assert.deepEqual([restarted.due, restarted.totals.epsilon], [false, 6000]);
+});
+
 test("a damaged or newer state file is an error", () => {
   for (const text of ["{", '{"format":2}']) {
     fs.writeFileSync(join(folder, "bad"), text);

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import test from "node:test";
 import { Invalid, hex, pack, unpack } from "../lib/codec.js";
+import { History, readTerm } from "../lib/history.js";
 import { Identity } from "../lib/identity.js";
 import { cellOf, tableIsSafe } from "../lib/labels.js";
 import { Catalogs, checkRow, placeOf, wanted } from "../lib/matching.js";
@@ -101,6 +102,24 @@ test("a buyer's name and a task's name are never confused", () => {
   const asked = [["city", "noise"], ["other", "city/noise"], ["other", "air/pm25"], ["air", "pm25"], ["a", "µg/m3"]];
   assert.deepEqual(asked.map(([buyer, name]) => placeOf(liked, { buyer, name })), [0, -1, 1, -1, 2]);
 });
+
+for (const { valid, why, signed, term } of vectors.terms) {
+  test(`term: ${why}`, () => {
+    const read = () => readTerm(agent("manager").me.sign_key, signed);
+    if (valid) assert.deepEqual(read(), term);
+    else assert.throws(read, Invalid);
+  });
+}
+
+for (const { valid, why, headers, records } of vectors.histories) {
+  test(`history: ${why}`, () => {
+    assert.deepEqual(headers.map(recordHash), records);
+    for (const order of [headers, headers.toReversed()]) {
+      const history = new History();
+      assert.equal(order.some((header) => history.add({ ...header, hash: recordHash(header) })), !valid);
+    }
+  });
+}
 
 for (const table of vectors.tables) {
   test(`table: ${table.why}`, () => assert.equal(tableIsSafe(table, table.shape, table.epsilon), table.valid));
