@@ -18,14 +18,15 @@ from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import embedded_broker, free_port
 from hushmatch.broker.inbox import attach
+from hushmatch.conformance.buyer_script import BuyerScript
 from hushmatch.conformance.device_script import CONTEXT, IN_FLIGHT, LARGE_TEXT, LONG_NOTE, TEXT, DeviceScript
 from hushmatch.conformance.link_checks import StampWatch
 from hushmatch.conformance.manager_script import ManagerScript
 from hushmatch.conformance.platform_script import PlatformScript
 from hushmatch.conformance.report import Failed, Report
+from hushmatch.conformance.seller_script import LINES, SellerScript
 from hushmatch.conformance.stage import ANSWER_S, START_S, Halted, Stage
 from hushmatch.conformance.supplier_script import SupplierScript
-from hushmatch.conformance.trade_scripts import LINES, BuyerScript, SellerScript
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.messages import Hello

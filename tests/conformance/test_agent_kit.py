@@ -29,7 +29,7 @@ from hushmatch.agents.runtime.facade import runner_of
 from hushmatch.broker.memory import MemoryBroker
 from hushmatch.conformance.agent_kit import SCRIPTS, examine
 from hushmatch.conformance.requirements import REQUIREMENTS
-from hushmatch.conformance.trade_scripts import data_for
+from hushmatch.conformance.seller_script import data_for
 from hushmatch.lab.testbed.machines import Machine
 from hushmatch.lab.testbed.virtual_time import run_virtual
 from hushmatch.protocol import fragments, limits, messages

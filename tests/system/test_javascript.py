@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import subprocess
 import tomllib
@@ -9,9 +10,9 @@ from functools import partial
 
 import pytest
 import tomli_w
-from rig import cli, echo, eventually, need, take
+from rig import chain, cli, echo, eventually, need, take
 
-from hushmatch.agents import Buyer, Reject, Supplier, Task
+from hushmatch.agents import Buyer, Platform, Reject, Supplier, Task
 from hushmatch.agents.site import Site
 from hushmatch.broker.embedded import free_port
 from hushmatch.broker.lines import Line
@@ -81,6 +82,36 @@ async def test_its_device_reads_plain_values_sends_params_and_obeys_failures(js,
         processes.start("node", js / "device.js", device)
         line = await asyncio.to_thread(subprocess.check_output, ["cat", sunk], timeout=40)
     assert json.loads(line) == {"task": {"base64": "aGk="}, "params": {"unit": "µg"}, "numbers": [0.5, 2**64 - 1, None]}
+
+
+async def test_its_device_spends_nothing_again_when_its_state_is_lost(js, processes):
+    site = processes.site()
+    settings = {"context": [0.2, 0.7], "daily_budget": math.inf, "lifetime_budget": 3}
+    [device], [supplier] = site.enroll("device", ["pi"], settings), site.enroll("supplier", ["acme"])
+    offload = partial(subprocess.check_output, ["node", js / "device.js", device, "echo"], input=b"hi", timeout=40)
+    processes.hushmatch("run", site.path("manager"))
+
+    async def spent_and_labels():
+        assert await asyncio.to_thread(offload) == b"hi"
+        state = json.loads((file := device.with_suffix(".state.json")).read_text())
+        file.unlink()
+        return state["spent"], len(state["labels"])
+
+    async with Supplier(supplier, {"echo": echo}):
+        assert [await spent_and_labels(), await spent_and_labels()] == [(3000, 1), (3000, 0)]
+
+
+async def test_its_seller_follows_a_new_term_and_remembers_it(js, processes):
+    site = processes.site()
+    [seller] = site.enroll("seller", ["phone"], {"collectors": {"system": ["uname"]}})
+    processes.start("node", js / "seller.js", seller)
+    async with Buyer(site.enroll("buyer", ["city"])[0]) as buyer:
+        for run in range(2):
+            async with Platform(site.path("platform")) as platform:
+                await take(buyer.buy(Task("system", params={"run": run})), 2)
+                followed = json.loads(seller.with_suffix(".state.json").read_text())["followed"]
+                assert bytes.fromhex(followed["term"])[64:] == chain(platform).term
+    cli("audit", "rounds", site.folder)
 
 
 def open_site(processes, *lines, **broker):

@@ -84,7 +84,8 @@ export class Member {
 
   #publish(peer, messages, stamp, echo) {
     const isCoordinator = peer.role === this.coordinatorName;
-    if (isCoordinator ? this.session === null || !this.#isCoordinator(peer) : this.identity.isRevoked(peer)) return;
+    if (isCoordinator && (this.session === null || !this.#isCoordinator(peer))) return false;
+    if (!isCoordinator && this.identity.isRevoked(peer)) return;
     const numbers = isCoordinator ? { session: this.session, serial: ++this.#serial } : {};
     this.link.publish(peer.name, this.identity.sealed(peer, messages, { ...numbers, stamp, echo }));
   }

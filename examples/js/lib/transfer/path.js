@@ -21,7 +21,7 @@ export class Path {
   #echoTimer = null;
   #movedAt = -Infinity;
 
-  /** `publish(messages, stamp, echo)` seals and sends. `tripMs()` is this agent's round trip to the broker. */
+  /** `publish(messages, stamp, echo)` seals and sends, or returns false. `tripMs()` is the round trip to the broker. */
   constructor(publish, tripMs, now = () => performance.now()) {
     Object.assign(this, { publish, tripMs, now });
   }
@@ -42,7 +42,7 @@ export class Path {
   /** Returns the envelope's stamp. */
   send(...messages) {
     this.#unechoedBytes = 0;
-    this.publish(messages, ++this.#stamp, this.#heard);
+    if (this.publish(messages, ++this.#stamp, this.#heard) === false) this.#stamp--; // a gap would look like a loss
     return this.#stamp;
   }
 
