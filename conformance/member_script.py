@@ -51,7 +51,8 @@ class MemberScript(Leader):
             require(limits.VERSION in hello.versions, f"it does not offer version {limits.VERSION}")
         subject = stage.subject_as_peer(boss.codec)
         with stage.checking("ENV-3", vital=True):
-            stage.impostor(boss.topics.role, boss.name).send(self.welcome(hello.nonce, 1))
+            impostor = stage.impostor(boss.topics.role, boss.name)
+            impostor.send(self.welcome(hello.nonce, 1, term=impostor.codec.signer.attach("term", self.term)))
             await self.still_outside("after a Welcome from another site's coordinator")
         with stage.checking("ENV-2", vital=True):
             for what, raw in garbage(boss.codec.seal(subject, [self.welcome(hello.nonce, 2)])).items():

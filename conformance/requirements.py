@@ -142,7 +142,10 @@ _ALL = [
         "back, and again after a `Welcome` that has less.",
         TAL_2="Count a total in `Welcome.tally` as spent if it is above your own.",
     ),
-    *_each(COORDINATORS, TAL_3="Send each `Tally` back, and put the highest of each total in that member's `Welcome`."),
+    *_each(
+        COORDINATORS,
+        TAL_3="Send stated totals back in a `Tally`, and put the highest of each in that member's `Welcome`.",
+    ),
     *_each(
         ("device",),
         DEV_1="Use no table that is too sharp for your ε, has unequal rows, or is for another grid.",

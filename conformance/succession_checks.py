@@ -16,9 +16,10 @@ async def check_tallies(following: Following, member: Puppet) -> None:
     stage = following.stage
     with stage.checking("TAL-3"):
         for totals in ({"one": 7, "other": 2}, {"one": 3, "other": 4}):
-            mark, tally = stage.mark(), Tally(totals=totals)
-            member.send(tally)
-            await stage.expect(mark, Tally, "the Tally back", tally.__eq__, to=member.name)
+            mark = stage.mark()
+            member.send(Tally(totals=totals))
+            sent = await stage.expect(mark, Tally, "a Tally back", to=member.name)
+            require(all(sent.totals.get(name, 0) >= totals[name] for name in totals), "it sends back lower totals")
         kept = (await following.join(member)).tally
         require(kept == {"one": 7, "other": 4}, f"its Welcome has {kept}, and not the highest of each total")
 

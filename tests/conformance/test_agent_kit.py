@@ -80,6 +80,12 @@ class Patch(NamedTuple):
     value: object
 
 
+@pytest.fixture(autouse=True)
+def leave_the_site_alone(monkeypatch):
+    """A coordinator files adopted revocations on a thread, which would outlive a run in virtual time."""
+    monkeypatch.setattr("hushmatch.agents.operations.standalone.site_of", lambda config: None)
+
+
 def examined(role, sabotage):
     """The kit in virtual time, on an agent that `sabotage` alters before it has heard anything."""
     broker = MemoryBroker()
@@ -286,7 +292,7 @@ def wrong_outcome(driver, propose, roster, body, outcome, voters):
 
 
 def deaf_to_later_probes(driver, take, probe, now):
-    return None if driver.services.connection.has_worked else take(probe, now)
+    return None if driver.parts.coordination.office.leads else take(probe, now)
 
 
 def no_duties(driver, proposal, now):
@@ -311,7 +317,7 @@ def change_what_is_repeated(agent):
 
 
 def restamp(change):
-    def seal(driver, seal, to, sent, session, serial, stamp, echo):
+    def seal(driver, seal, to, sent, session=0, serial=0, stamp=0, echo=0):
         return seal(to, sent, session, serial, *change(stamp, echo))
 
     return wrap("services.codec.seal", seal)
@@ -499,6 +505,7 @@ BROKEN = [
     *(("TAL-1", role, never_send(messages.Tally)) for role in ("device", "buyer")),
     ("TAL-1", "buyer", never_repeat(messages.Tally)),
     *(("TAL-2", role, misread(messages.Welcome, tally={})) for role in ("device", "buyer")),
+    ("TAL-3", "manager", alter(messages.Tally, lambda sent: {"totals": {}})),
     ("TAL-3", "manager", never_send(messages.Tally)),
     ("TAL-3", "platform", receive(messages.Tally, keep_the_last_totals)),
     ("DEV-1", "device", wrap("parts.labeller.take", any_table)),
