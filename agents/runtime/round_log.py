@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol import limits
+from hushmatch.protocol.envelope import split
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.drafts import CommittedRound
@@ -54,7 +55,8 @@ class RoundLog:
         commits: dict[str, bytes] = {}
         for logged in self.rounds(first, last):
             with contextlib.suppress(Violation):  # Damage is for the audit to report.
-                commits.update(dict.fromkeys(logged.signatures(), logged.signed_commit))
+                if split(logged.signed_commit).version == limits.VERSION:
+                    commits.update(dict.fromkeys(logged.signatures(), logged.signed_commit))
         return commits
 
     def span(self) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Codec, Envelope, Peer
 from hushmatch.protocol.errors import HushmatchError, IdentityInUse, Revoked
+from hushmatch.protocol.identity import Revocations
 from hushmatch.protocol.messages import (
     Call,
     Echo,
@@ -55,9 +56,9 @@ class Session:
         self.tick_s = self._heartbeat_s  # The role's own timers run at least this often.
         self._terms: Terms | None = None
         self._nonce = random_bytes(16)
-        self._serial = self._view = 0
+        self._serial = self._view = self._its_revocations = 0
         self._connection, self._hello_s = connection, FIRST_HELLO_S
-        self._speak_at = self._spoke_at = self._stirred_at = -math.inf
+        self._speak_at = self._spoke_at = self._stirred_at = self._pass_on_at = -math.inf
         actions = {
             "send Hello": self._send_hello,
             "tell the market": self._tell_the_market,
@@ -129,8 +130,7 @@ class Session:
         ):
             self.coordinator, self.coordinator_heard_at = envelope.sender, envelope.received_at
             self.number, self._terms, self._view = welcome.session, welcome.terms, 0
-            if welcome.revocations < self._codec.revocations.version:
-                self.tell(RevocationList(signed=(signed := self._codec.signed_revocations)), len(signed))
+            self._its_revocations, self._pass_on_at = welcome.revocations, -math.inf
             for listener in self.on_welcomed:
                 listener(welcome, envelope.received_at)
             if welcome.view:
@@ -158,6 +158,7 @@ class Session:
     def on_view(self, envelope: Envelope, view: View) -> None:
         if view.revocations:
             take_revocations(self._codec, self._out.writes, view.revocations)
+            self._its_revocations = Revocations.read(view.revocations, self._codec.site_key).version
         if view.version > self._view:
             self._view = view.version
             for listener in self.on_news:
@@ -194,6 +195,9 @@ class Session:
         self._hello_s = min(2 * self._hello_s, limits.RESEND_S)
 
     def _send_heartbeat(self, now: float) -> None:
+        if self._its_revocations < self._codec.revocations.version and now >= self._pass_on_at:
+            self._pass_on_at = now + limits.RESEND_S
+            self.tell(RevocationList(signed=(signed := self._codec.signed_revocations)), len(signed))
         self.tell(self.heartbeat(self._view))
         gap_s = self._heartbeat_s + (HEARTBEAT_GROWTH - 1) * (now - self._stirred_at)
         self._spoke_at, self._speak_at = now, now + min(gap_s, limits.IDLE_HEARTBEAT_S)

@@ -28,6 +28,7 @@ class Match:
     terms: MatchTerms
     matched_at: float
     slow: bool = False
+    is_from_the_store: bool = False
 
 
 class Shunned(NamedTuple):
@@ -39,7 +40,7 @@ class Shunned(NamedTuple):
 
 class Matches:
     def __init__(self, purchases: Purchases, store: Store, now: float) -> None:
-        self.awaited = {id: Match(terms, now) for id, terms in store.items(MATCHES)}
+        self.awaited = {id: Match(terms, now, is_from_the_store=True) for id, terms in store.items(MATCHES)}
         self._purchases, self._store = purchases, store
         self._suspensions: dict[str, tuple[float, float]] = {}
         for id, match in self.awaited.items():

@@ -21,8 +21,9 @@ class Paid:
         for id, paid in totals.items():
             if (missing := paid - self._purchases.by_id[id].paid) <= 0:
                 continue
-            for match in [match for match in self._matches.awaited if match.task == id]:  # They ended long ago.
-                self._purchases.refund(match, self._matches.close(match).price)
+            for match, awaited in list(self._matches.awaited.items()):
+                if match.task == id and awaited.is_from_the_store:  # It ended long ago.
+                    self._purchases.refund(match, self._matches.close(match).price)
             self._purchases.add_forgotten(id, missing)
             text = "has a store that is out of date; it counts the %g that its platform says task %s has also paid"
             self._out.warn(f"tally {id}", text, missing / limits.PRICE_SCALE, id)

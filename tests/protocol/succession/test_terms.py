@@ -10,7 +10,7 @@ from rig import HERE, INF, chain, counters, cut_off, driver, echo, now, on_recei
 from hushmatch.agents import Buyer, Device, IdentityInUse, Manager, Platform, Revoked, Seller, Task
 from hushmatch.agents.offloading.manager.parts import LEARNED
 from hushmatch.lab.audits.rounds import LogAudit
-from hushmatch.protocol.messages import Commit, Welcome
+from hushmatch.protocol.messages import Commit, RevocationList, Welcome
 from hushmatch.protocol.offloading.messages import Requests
 
 AIR = Task("air")
@@ -305,14 +305,15 @@ async def test_a_coordinator_that_understates_a_total_refills_nothing(site):
 async def test_a_restored_coordinator_and_its_standby_learn_revocations_from_members(site):
     await start(site, "platform")
     copy, old_list = copy_of(site, "platform"), (site.site.folder / "revocations").read_bytes()
-    await site.seller({"air": reading}, "ann")
+    answers = iter([None])  # The first list that it passes on is lost.
+    on_sending(await site.seller({"air": reading}, "ann"), RevocationList, lambda sent: next(answers, sent))
     thief = site.config("seller", "thief")
     site.site.revoke(["thief"])
     await asyncio.sleep(2)
     await roll_back(site, "platform", copy)
     (site.site.folder / "revocations").write_bytes(old_list)
     agents = await start(site, "platform"), await start(site, "platform", "spare")
-    await asyncio.sleep(4)
+    await asyncio.sleep(6)
     assert all(driver(agent).services.codec.is_revoked(thief.identity.codec().me) for agent in agents)
     with pytest.raises(Revoked):
         await asyncio.wait_for((await site.start(Seller(thief, {"air": reading}))).stopped(), 3)
