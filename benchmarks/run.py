@@ -16,6 +16,7 @@ import footprint
 import learning
 import links
 import offloading
+import recovery
 import trading
 import workers
 
@@ -41,6 +42,7 @@ LONG_CASES = {
     "idle": links.idle,
     "bystander": links.in_a_market,
     "enrolling": enrolling.on_a_large_site,
+    "recovery": recovery.backups_and_pruning,
     "soak": footprint.soak,
     "commands": commands.every_command,
     "learning": learning.shares,

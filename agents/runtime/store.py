@@ -78,7 +78,7 @@ class Store(Writes):
                 _drop_foreign_journal(path)
             database = _connect(path, "rw", upgrade=True)
             if not os.fstat(lock).st_size:
-                os.write(lock, b"This agent has a store.\n")
+                os.write(lock, store_files.HAS_A_STORE)
             return cls(database, path, lock)
         except BaseException as error:
             os.close(lock)
@@ -99,11 +99,12 @@ class Store(Writes):
         return cls(_connect(path, "ro", check=check), path)
 
     def copy_to(self, path: Path) -> None:
-        """Write the store as it is at one moment to a new file, and check every page and value of that."""
+        """Write what an inspected store holds at one moment to a new file, and check every page and value of that."""
         try:
+            self._database.execute("PRAGMA synchronous = OFF")
+            self._database.execute("VACUUM INTO ?", (str(path),))  # This is one read, which no writer waits for.
             with closing(sqlite3.connect(path)) as copy:
-                copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;")
-                self._database.backup(copy)  # This is one read, which a writer neither waits for nor restarts.
+                copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;")
                 values = copy.execute("SELECT checksum, CAST(value AS BLOB) FROM state")
                 if not all(zlib.crc32(data or b"") == checksum for checksum, data in values) or not _passes(copy):
                     raise store_files.damaged(self.path, "it fails its checks")
@@ -230,7 +231,7 @@ def _create(path: Path) -> None:
 def _drop_foreign_journal(path: Path) -> None:
     """A journal that spoils a store which is sound without it was left by the file that this one has replaced."""
     if not _is_sound(path, "mode=ro") and _is_sound(path, "immutable=1"):
-        aside = store_files.journal(path).replace(path.with_name(path.name + "-wal.stale"))
+        aside = store_files.journal(path).replace(f"{store_files.journal(path)}.stale")
         store_files.forget_journal(path)
         logging.getLogger("hushmatch").warning("%s was replaced; its old journal is now %s", path, aside.name)
 

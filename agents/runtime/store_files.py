@@ -5,6 +5,8 @@ from pathlib import Path
 
 from hushmatch.agents.errors import StorageError
 
+HAS_A_STORE = b"This agent has a store.\n"
+
 WAYS_BACK = """\
 For a manager or platform, stop the site and run `hushmatch restore BACKUP SITE`, or start it with an empty store.
 For a device or buyer, an empty store is safe once its coordinator runs, which tells it what it has spent.
@@ -20,13 +22,13 @@ def marker(store: Path) -> Path:
 
 def journal(store: Path) -> Path:
     """SQLite's write-ahead log, which holds the latest commits of an agent that is running or was killed."""
-    return store.with_name(store.name + "-wal")
+    return Path(f"{store.resolve()}-wal")
 
 
 def forget_journal(store: Path) -> None:
     """SQLite would replay a journal into whichever file has the store's name."""
     journal(store).unlink(missing_ok=True)
-    store.with_name(store.name + "-shm").unlink(missing_ok=True)
+    Path(f"{store.resolve()}-shm").unlink(missing_ok=True)
 
 
 def changed_since_journal(store: Path) -> bool:

@@ -5,12 +5,11 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import IO, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -53,10 +52,7 @@ class Writer:
 
     def add_large(self, name: str, path: Path) -> None:
         with path.open("rb") as source, self._archive.open(name, "w", force_zip64=True) as member:
-            for number, chunk in enumerate(iter(lambda: source.read(CHUNK_BYTES), b""), 1):
-                member.write(chunk)
-                if number % SYNC_EVERY_CHUNKS == 0:
-                    flush_to_disk(self._file.fileno())
+            _copy(source, member, self._file)
 
 
 @contextlib.contextmanager
@@ -108,12 +104,19 @@ class Reader:
                 (folder / parent).mkdir(0o700, exist_ok=True)
             try:
                 with self._archive.open(name) as member, open(folder / name, "xb", opener=_private) as file:
-                    shutil.copyfileobj(member, file, CHUNK_BYTES)
+                    _copy(member, file, file)
                     if not name.startswith("agents/"):  # There may be thousands of these, as when enrolling.
                         file.flush()
                         flush_to_disk(file.fileno())
             except zipfile.BadZipFile:
                 raise self._damaged from None
+
+
+def _copy(source: IO[bytes], target: IO[bytes], on_disk: IO[bytes]) -> None:
+    for number, chunk in enumerate(iter(lambda: source.read(CHUNK_BYTES), b""), 1):
+        target.write(chunk)
+        if number % SYNC_EVERY_CHUNKS == 0:
+            flush_to_disk(on_disk.fileno())
 
 
 def _private(path: str, flags: int) -> int:

@@ -62,6 +62,7 @@ class _Restoring:
         self._scratch, self._folder, self._site_key = unpacked.folder, folder, unpacked.signer.public
         self._replaced: Path | None = None
         self._notes: list[str] = []
+        self._undone: list[str] = []
         try:
             present = read_register(folder)
         except ConfigError, FileNotFoundError:
@@ -79,7 +80,7 @@ class _Restoring:
         self._stores = {copy: self._home_of(copy) for copy in sorted(self._scratch.glob("stores/*.db"))}
         in_use = {store_if_known(config): config.stem for config in coordinator_paths(folder, everyone)}
         in_use |= {home: copy.stem for copy, home in self._stores.items()}
-        for store, name in {store.resolve(): name for store, name in in_use.items() if store}.items():
+        for store, name in {s.parent.resolve() / s.name: name for s, name in in_use.items() if s}.items():
             restore_target.hold_store(stack, store, name)
 
     def move_in(self, names: list[str]) -> None:
@@ -93,16 +94,19 @@ class _Restoring:
                 if target.exists():
                     if target.read_bytes() == source.read_bytes():
                         continue
-                    write_private(self._aside(name), target.read_bytes(), sync=False)
+                    write_private(self._aside(name), target.read_bytes())
+                    self._undone += [target.name] * name.endswith(".toml")
                 move_in(source, target)
         write_private(revocations.restored_mark(self._folder), "")
         for copy, home in self._stores.items():
-            for old, suffix in ((home, ""), (store_files.journal(home), "-wal")):
+            for old, suffix in ((home.resolve(), ""), (store_files.journal(home), "-wal")):
                 if old.exists():
                     shutil.move(old, self._aside(f"stores/{copy.name}{suffix}"))
             store_files.forget_journal(home)
             order_file(home).unlink(missing_ok=True)
-            move_in(copy, home)
+            move_in(copy, home.resolve())
+            if not store_files.marker(home).exists():
+                write_private(store_files.marker(home), store_files.HAS_A_STORE)
         for folder in {self._folder, self._folder / "authority", *(home.parent for home in self._stores.values())}:
             flush_folder(folder)
 
@@ -115,10 +119,13 @@ class _Restoring:
         self._readmit_strays(site)
         agents = site.register()
         for store in filter(None, map(store_if_known, coordinator_paths(self._folder, agents))):
-            if not store.exists():  # The backup has none, and a restore is the operator's word to go on without.
+            # If the backup has none either, a restore is the operator's word to go on without.
+            if not store.exists() and store.parent.resolve().is_relative_to(self._folder):
                 store_files.marker(store).unlink(missing_ok=True)
         self._notes += _guard_budgets(site, agents)
         self._notes += _missing_files(site)
+        if self._undone:
+            self._notes.append(f"These had changed since the backup, and are as they were then: {_some(self._undone)}.")
         if self._replaced:
             self._notes.append(f"What was replaced is in {self._replaced}.")
         if not self._had_register:
@@ -150,11 +157,12 @@ class _Restoring:
         """A backup alone cannot have a file written elsewhere: only the config in the folder can name such a place."""
         config = self._folder / "agents" / f"{copy.stem}.toml"
         unpacked = self._scratch / "agents" / config.name
-        if (named := read_toml(unpacked).get("store")) is None:
+        named, present = read_toml(unpacked).get("store"), store_if_known(config)
+        is_unchanged = present and config.read_bytes() == unpacked.read_bytes()
+        if present and present.parent.is_dir() and (is_unchanged or present == config.parent / str(named)):
+            return present
+        if named is None:
             return config.with_suffix(".db")
-        home = (config.parent / Path(str(named)).expanduser()).resolve()
-        if (present := store_if_known(config)) and present.resolve() == home and home.parent.is_dir():
-            return home
         write_private(unpacked, without_setting(unpacked, "store"))
         self._notes.append(f"The store of {copy.stem} was at {named}. It is now beside its config, which says so.")
         return config.with_suffix(".db")
@@ -184,11 +192,10 @@ def _guard_budgets(site: Site, agents: list[Enrolled]) -> Iterator[str]:
         if (store := store_if_known(config)) and not Store.has_existed(store):
             if "store" in read_toml(config):
                 write_private(config, without_setting(config, "store"))
-            write_private(store_files.marker(store_of(config)), "This agent may have had a store.\n", sync=False)
+            write_private(store_files.marker(store_of(config)), store_files.HAS_A_STORE, sync=False)
             guarded.append(config.stem)
     if guarded:
-        names = ", ".join(guarded[:5]) + f" and {len(guarded) - 5:,} more" * (len(guarded) > 5)
-        yield f"These agents refuse to start here without their stores, as their budgets would refill: {names}."
+        yield f"These refuse to start here without their stores, as their budgets would refill: {_some(guarded)}."
 
 
 def _missing_files(site: Site) -> Iterator[str]:
@@ -196,6 +203,10 @@ def _missing_files(site: Site) -> Iterator[str]:
     for path in (broker.password_file, broker.ca_file, broker.certificate_file, broker.key_file):
         if path and not os.path.exists(path):
             yield f"Copy {path} to this machine: site.toml names it, and it is no part of a backup."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -107,7 +107,7 @@ def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
         )
         if v.pruned_by:
             audited = "after an audit" if v.pruned_by == "site" else "with no audit"
-            print(f"  earlier rounds were pruned by the {v.pruned_by}, {audited}")
+            print(f"  it was last pruned by the {v.pruned_by}, {audited}")
         for gap in v.gaps:
             print(f"  {gap}")
     raise typer.Exit(not ok)

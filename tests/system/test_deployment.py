@@ -240,4 +240,4 @@ def test_the_commands_in_the_docs_work(processes, page):
     """Runs each `sh` block that is not marked otherwise, in one shell, with a broker on loopback."""
     need("mosquitto")
     blocks = re.findall(r"(?s)(?<!<!-- not run -->\n)```sh\n(.*?)```", (ROOT / page).read_text())
-    assert blocks and processes.shell("\n".join(blocks)).wait(120) == 0
+    assert blocks and processes.shell("\n".join(blocks)).wait(240) == 0

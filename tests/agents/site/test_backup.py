@@ -84,6 +84,8 @@ def test_a_backup_holds_the_site_and_nothing_of_its_members_or_its_running(site,
     assert not [path for path in (file, other, *other.rglob("*")) if path.stat().st_mode & 0o077]
     assert note(other / "agents/platform.db") == "early" and not (other / "agents/pi.db").exists()
     assert Site(other).register() == site.register()
+    with closing(Store.inspect(other / "agents/platform.db")) as store:
+        assert list(store.query("PRAGMA journal_mode")) == [("wal",)]
 
 
 @pytest.mark.parametrize("trouble", ["gone", "a page", "a value"])
@@ -92,7 +94,8 @@ def test_a_backup_that_fails_leaves_the_earlier_one(site, backup, trouble):
     data = store.read_bytes()
     store.unlink()
     if trouble != "gone":
-        store.write_bytes(data.replace(b"early", b"burly") if trouble == "a value" else data[:-4096] + b"\xff" * 4096)
+        without_a_page = data[:4096] + b"\xff" * 4096 + data[8192:]
+        store.write_bytes(data.replace(b"early", b"burly") if trouble == "a value" else without_a_page)
     with pytest.raises(StorageError, match="gone" if trouble == "gone" else "damaged"):
         back_up(site, backup)
     assert backup.read_bytes() == good and sorted(os.listdir(backup.parent)) == ["backup", "site"]
@@ -220,6 +223,15 @@ def test_a_store_elsewhere_goes_back_there_only_if_the_folder_says_so(site, tmp_
     assert str(elsewhere) in notes[0]
     restore(backup, site.folder)
     assert load_config(site.path("platform")).store == elsewhere and note(elsewhere) == "elsewhere"
+
+
+def test_a_store_behind_a_link_is_guarded_and_restored_there(site, backup, tmp_path):
+    (link := site.folder / "agents/platform.db").symlink_to(real := link.rename(tmp_path / "real.db"))
+    write(site.path("platform"), NOTE, "later")
+    with closing(Store.open(link)), pytest.raises(ConfigError, match="is running"):
+        restore(backup, site.folder)
+    restore(backup, site.folder)
+    assert link.readlink() == real and note(link) == "early"
 
 
 def test_an_agent_of_ones_own_does_not_start_with_a_refilled_budget(site, tmp_path):
