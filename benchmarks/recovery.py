@@ -53,8 +53,7 @@ class _Market:
             await self._bought(ROUNDS)
         used_bytes, rounds = self._size()
         print(f"with one seller, a round takes {used_bytes / rounds:,.0f} bytes")
-        with contextlib.closing(sqlite3.connect(self._store)) as database, database:
-            database.execute("UPDATE rounds SET body = randomblob(?)", (ROUND_BYTES,))
+        await asyncio.to_thread(self._pad)
         set_pace(self._site, 0.02)
         with running(self._config):
             await self._bought(100)
@@ -62,7 +61,7 @@ class _Market:
             await self._back_up_and_restore()
         self._keep("10 MB")
         with running(self._config):
-            await self._bought(1)
+            await self._bought(10)  # The first may be from before the restart.
             await self._watch(f"pruning {self._size()[0] / 1e6:,.0f} MB to 10", self._pruned())
 
     async def _back_up_and_restore(self) -> None:
@@ -88,6 +87,10 @@ class _Market:
     async def _pruned(self) -> None:
         while self._size()[0] > 10e6:
             await asyncio.sleep(0.2)
+
+    def _pad(self) -> None:
+        with contextlib.closing(sqlite3.connect(self._store)) as database, database:
+            database.execute("UPDATE rounds SET body = randomblob(?)", (ROUND_BYTES,))
 
     def _size(self) -> tuple[int, int]:
         with contextlib.closing(Store.inspect(self._store, check=False)) as store:

@@ -98,10 +98,11 @@ class Store(Writes):
             raise store_files.gone(path)
         return cls(_connect(path, "ro", check=check), path)
 
-    def copy_to(self, path: Path) -> None:
+    def copy_to(self, path: Path, meanwhile: Callable[[], None]) -> None:
         """Write what an inspected store holds at one moment to a new file, and check every page and value of that."""
         try:
             self._database.execute("PRAGMA synchronous = OFF")
+            self._database.set_progress_handler(meanwhile, 256)
             self._database.execute("VACUUM INTO ?", (str(path),))  # This is one read, which no writer waits for.
             with closing(sqlite3.connect(path)) as copy:
                 copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;")

@@ -12,7 +12,7 @@ from hushmatch.agents.site.revocations import restored_mark
 from hushmatch.agents.site.site import Site
 from hushmatch.agents.site.stores import coordinator_paths, store_of
 from hushmatch.broker import locks
-from hushmatch.broker.files import flush_folder, scratch_folder
+from hushmatch.broker.files import flush_folder, flush_to_disk, scratch_folder
 
 
 def back_up(site: Site, file: Path) -> list[str]:
@@ -28,14 +28,26 @@ def back_up(site: Site, file: Path) -> list[str]:
                     if not Store.has_existed(path := store_of(config)):
                         absent.append(config.stem)
                         continue
-                    with contextlib.closing(Store.inspect(path, check=False)) as store:
-                        store.copy_to(copy := scratch / "store")
+                    _copy_store(path, copy := scratch / "store")
                     writer.add_large(f"stores/{config.stem}.db", copy)
                     copy.unlink()
             os.replace(scratch / "backup", file)
         flush_folder(file.parent)
     restored_mark(site.folder).unlink(missing_ok=True)
     return absent
+
+
+def _copy_store(path: Path, copy: Path) -> None:
+    with copy.open("xb") as file, contextlib.closing(Store.inspect(path, check=False)) as store:
+        synced_bytes = 0
+
+        def sync_if_due() -> None:
+            nonlocal synced_bytes
+            if (size := os.fstat(file.fileno()).st_size) - synced_bytes >= backup_file.SYNC_EVERY_BYTES:
+                flush_to_disk(file.fileno())
+                synced_bytes = size
+
+        store.copy_to(copy, sync_if_due)
 
 
 def _add_files(site: Site, writer: backup_file.Writer) -> list[Path]:

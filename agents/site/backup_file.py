@@ -21,7 +21,7 @@ MANIFEST = "hushmatch-backup.json"
 FIRST_NAME_AT = 30  # This is where a zip file has its first member's name.
 DIGEST_CHARS = 64
 CHUNK_BYTES = 2**20
-SYNC_EVERY_CHUNKS = 16  # One long sync at the end would hold up those of agents on the same disk.
+SYNC_EVERY_BYTES = 16 * CHUNK_BYTES  # One long sync at the end would hold up those of agents on the same disk.
 
 SITE_FILES = re.compile(
     r"\.gitignore|site\.toml|register\.json|revocations|authority/(site\.key|ca\.key|ca\.crt)"
@@ -115,7 +115,7 @@ class Reader:
 def _copy(source: IO[bytes], target: IO[bytes], on_disk: IO[bytes]) -> None:
     for number, chunk in enumerate(iter(lambda: source.read(CHUNK_BYTES), b""), 1):
         target.write(chunk)
-        if number % SYNC_EVERY_CHUNKS == 0:
+        if number * CHUNK_BYTES % SYNC_EVERY_BYTES == 0:
             flush_to_disk(on_disk.fileno())
 
 
