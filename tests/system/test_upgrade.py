@@ -225,6 +225,7 @@ def test_an_agent_of_either_release_is_told_to_upgrade_by_a_coordinator_of_the_o
     [old, new] = site.enroll("supplier", ["old", "new"], {"handlers": {"echo": ["cat"]}})
     for config in (old, new):  # The first release's suppliers had no features.
         config.write_text(re.sub(r"(?m)^features = (.*\]$|\[\n(.*\n)*?\]$)", "", config.read_text()))
+    site.path("manager").write_text(re.sub(r"(?m)^keep_rounds_.*", "", site.path("manager").read_text()))
 
     def first_release(config):
         return processes.start(sys.executable, "-m", "hushmatch.cli", "run", config, env=release.environment)
