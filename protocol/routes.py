@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hushmatch.protocol import messages as shared
+from hushmatch.protocol import receipts
 from hushmatch.protocol.asks import messages as asks
 from hushmatch.protocol.messages import Message
 from hushmatch.protocol.offloading import messages as offloading
@@ -79,6 +80,8 @@ ROUTES: dict[type[Message], Route] = {
     trading.SellerProposal: _sealed(("platform", "seller")),
     trading.Deliver: _sealed(("seller", "buyer")),
     trading.Receipt: _sealed(("buyer", "seller")),
+    receipts.Recall: _sealed(("device", "supplier"), ("supplier", "device"), ("seller", "buyer")),
+    receipts.Statement: _sealed(("device", "supplier"), ("supplier", "device"), ("buyer", "seller")),
     asks.Lookup: _signed(BETWEEN_AGENTS),
     asks.Introduction: _sealed(BETWEEN_AGENTS),
     asks.Questions: _sealed(BETWEEN_AGENTS),

@@ -9,6 +9,7 @@ from hushmatch.agents.custom.dispatcher import Dispatcher
 from hushmatch.agents.custom.handlers import Handler, Timer
 from hushmatch.agents.custom.releases import Releases
 from hushmatch.agents.custom.state import State, StoredValues
+from hushmatch.agents.runtime.receipts.folding import folding
 from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.protocol.asks.answerer import ANSWERS, FLOORS, Answerer
@@ -78,4 +79,4 @@ class CustomParts:
             leave=[asker.leave],
             busy=[dispatcher.busy, lambda now: bool(asker.waiting)],
             abort=[abort],
-        )
+        ) + folding(config.keep_releases_days, services)

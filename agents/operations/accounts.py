@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
@@ -15,9 +15,10 @@ from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.offloading.device.config import DeviceConfig
 from hushmatch.agents.offloading.device.labeller import budget_of
 from hushmatch.agents.runtime.host import Host
-from hushmatch.agents.runtime.ledger import Ledger, Totals
+from hushmatch.agents.runtime.ledger import SHOWN_RELEASES, Ledger, Totals
 from hushmatch.agents.runtime.store import Store
 from hushmatch.mechanisms.budget import DAY_S
+from hushmatch.protocol.errors import HushmatchError
 from hushmatch.protocol.limits import PRICE_SCALE
 from hushmatch.protocol.rounds.history import split_round
 from hushmatch.protocol.values import unpack
@@ -44,7 +45,7 @@ class Spending:
     recent: list[dict[str, Any]]
 
 
-def spending(config: AgentConfig, recent: int = 10) -> Spending:
+def spending(config: AgentConfig, recent: int = SHOWN_RELEASES) -> Spending:
     if config.role not in SECRETS:
         raise ConfigError(
             f"{config.source}: {a_role(config.role)} releases nothing; "
@@ -101,11 +102,16 @@ def moment(text: str) -> datetime:
 def receipts(
     config: AgentConfig, since: datetime | None = None, until: datetime | None = None
 ) -> Iterator[list[object]]:
-    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered, from `since` and before `until`."""
-    sides = _sides(config)
-    with _store_of(config) as store:
-        rows = Ledger(store, Host()).receipts(*_period(since, until)) if store else ()
-        for time, round, party, item, name, count, price in rows:
+    """A row of `RECEIPT_COLUMNS` for each batch of tasks run or data delivered, from `since` and before `until`.
+
+    Those that have been folded come first, with a date for their time, and no round.
+    """
+    sides, period = _sides(config), _period(since, until)
+    with _ledger_for(config, period) as ledger:
+        for time, _, party, item, name, count, price in ledger.folded(*period) if ledger else ():
+            day = datetime.fromtimestamp(time // DAY_S * DAY_S, UTC).date().isoformat()
+            yield [day, None, *sides(party), name, item, count, _money(price), _money(count * price)]
+        for time, round, party, item, name, count, price in ledger.receipts(*period) if ledger else ():
             money = _money(price), _money(count * price)
             yield [_iso(time), split_round(round)[1], *sides(party), name, item, count, *money]
 
@@ -113,8 +119,8 @@ def receipts(
 def owed(config: AgentConfig, since: datetime | None = None, until: datetime | None = None) -> Iterator[list[object]]:
     """A row of `TOTAL_COLUMNS` for each party in those receipts."""
     sides, bounds = _sides(config), [bound and bound.isoformat() for bound in (since, until)]
-    with _store_of(config) as store:
-        totals = Ledger(store, Host()).owed(*_period(since, until)) if store else {}
+    with _ledger_for(config, period := _period(since, until)) as ledger:
+        totals = ledger.owed(*period) if ledger else {}
     for party, (count, amount) in sorted(totals.items()):
         yield [*bounds, *sides(party), count, _money(amount)]
 
@@ -140,6 +146,25 @@ def _store_of(config: AgentConfig) -> Iterator[Store | None]:
         return
     with contextlib.closing(Store.inspect(config.store)) as store:
         yield store
+
+
+@contextlib.contextmanager
+def _ledger_for(config: AgentConfig, period: tuple[float, float]) -> Iterator[Ledger | None]:
+    """One that can answer exactly for this period. It is read at one instant, since the agent may be folding."""
+    with _store_of(config) as store:
+        if not store:
+            yield None
+            return
+        list(store.query("BEGIN"))
+        ledger = Ledger(store, Host())
+        for bound in period:
+            if any(ledger.folded(bound, bound)):
+                day = datetime.fromtimestamp(bound, UTC).date()
+                raise HushmatchError(
+                    f"{_iso(bound)} falls among receipts that have been folded into totals for the day {day}, in UTC; "
+                    f"use {day} or {day + timedelta(days=1)} in its place"
+                )
+        yield ledger
 
 
 def _caps(config: AgentConfig) -> tuple[float | None, float | None]:

@@ -1,7 +1,8 @@
 """The durable account of what an agent has released, and of what it owes or is owed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from hushmatch.agents.runtime.clock import Clock
@@ -9,6 +10,10 @@ from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol.records import Record, Urgency
 from hushmatch.protocol.values import pack
+
+HUB, DIRECT, BOTH_ROUTES = 1, 2, 3  # These are the routes that a receipt's tasks took.
+IDS_IN_A_ROW = 63  # SQLite's integers have this many bits.
+SHOWN_RELEASES = 10
 
 
 class Totals(NamedTuple):
@@ -38,6 +43,18 @@ class ReceiptRow(NamedTuple):
 
     time: float
     round: int
+    party: str
+    item: str
+    name: str
+    number: int
+    price: int
+
+
+class FoldedRow(NamedTuple):
+    """Receipts of one day in UTC that differ only in their rounds and times, from the `earliest` to the `latest`."""
+
+    earliest: float
+    latest: float
     party: str
     item: str
     name: str
@@ -79,20 +96,43 @@ class Ledger:
         query = "SELECT total(count * epsilon_milli) FROM releases WHERE clock_s > ?"
         return float(next(self._store.query(query, clock_s))[0])
 
-    def receipt(self, round: int, party: str, item: str, name: str, count: int, price: int) -> None:
-        row = ReceiptRow(self._host.wall_s(), round, party, item, name, count, price)
-        self._store.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?)", row, Urgency.WRITTEN)
+    def receipt(
+        self,
+        round: int,
+        party: str,
+        item: str,
+        name: str,
+        ids: Iterable[int],
+        price: int,
+        routes: int = HUB,
+        time: float | None = None,
+    ) -> None:
+        """Note what is owed for these attempts or deliveries. It is not synced; `receipts/tabs.py` says why not."""
+        time, clock_s = self._host.wall_s() if time is None else time, math.ceil(self.clock.now_s())
+        for lowest, bits in _as_bits(ids):
+            row = time, round, party, item, name, bits.bit_count(), price, clock_s, routes, lowest, bits
+            self._store.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row, Urgency.WRITTEN)
 
     def receipts(self, since: float = -math.inf, until: float = math.inf) -> Iterator[ReceiptRow]:
-        """From the wall time `since`, and up to `until` but without it."""
-        query = "SELECT * FROM receipts WHERE time >= ? AND time < ?"
+        """Those that are not folded, from the wall time `since`, and up to `until` but without it."""
+        query = "SELECT time, round, party, item, name, count, price FROM receipts WHERE time >= ? AND time < ?"
         return map(ReceiptRow._make, self._store.query(query, since, until))
 
+    def folded(self, since: float = -math.inf, until: float = math.inf) -> Iterator[FoldedRow]:
+        """The totals that hold a receipt of that period. A store of format 1 is read as it is, and has none."""
+        if not any(self._store.query("SELECT 1 FROM sqlite_master WHERE name = 'folded'")):
+            return iter(())
+        query = (
+            "SELECT earliest, latest, party, item, name, count, price FROM folded WHERE latest >= ? AND earliest < ?"
+        )
+        return map(FoldedRow._make, self._store.query(query, since, until))
+
     def owed(self, since: float, until: float) -> dict[str, tuple[int, int]]:
-        """By party, the count and the amount of those receipts. Amounts can pass SQLite's 64 bits, so Python sums."""
+        """By party, the count and the amount of both kinds. Amounts can pass SQLite's 64 bits, so Python sums."""
         query = "SELECT party, price, sum(count) FROM receipts WHERE time >= ? AND time < ? GROUP BY party, price"
+        folded = ((row.party, row.price, row.number) for row in self.folded(since, until))
         totals: dict[str, tuple[int, int]] = {}
-        for party, price, count in self._store.query(query, since, until):
+        for party, price, count in chain(folded, self._store.query(query, since, until)):
             counted, amount = totals.get(party, (0, 0))
             totals[party] = counted + count, amount + count * price
         return totals
@@ -105,8 +145,20 @@ class Ledger:
         return next((float(time) for (time,) in self._store.query(query, round, item, party)), None)
 
     def item_names(self) -> dict[str, str]:
-        return dict(self._store.query("SELECT DISTINCT item, name FROM receipts"))
+        return dict(self._store.query("SELECT item, name FROM receipts UNION SELECT item, name FROM folded"))
 
     def _save(self, totals: Totals) -> None:
         self.totals = totals
         self._store.save(TOTALS, totals)
+
+
+def _as_bits(ids: Iterable[int]) -> Iterator[tuple[int, int]]:
+    lowest = bits = 0
+    for id in sorted(ids):
+        if bits and id - lowest >= IDS_IN_A_ROW:
+            yield lowest, bits
+            bits = 0
+        lowest = lowest if bits else id
+        bits |= 1 << id - lowest
+    if bits:
+        yield lowest, bits

@@ -19,11 +19,24 @@ from hushmatch.protocol.errors import IdentityInUse
 from hushmatch.protocol.records import DELETED, Record, Shelf, Urgency, Writes
 from hushmatch.protocol.values import pack
 
-FORMAT = 2  # Records have only gained fields since format 1, so a store is upgraded by changing its number.
+FORMAT = 2
 APPLICATION_ID = 0x48555348
 CHECK_UP_TO_BYTES = 32 * 2**20  # Beyond this, checking every page would make restarts grow with history.
 # On macOS, a plain sync leaves the data in the drive's cache. Elsewhere these change nothing.
 FULL_SYNC = "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;"
+
+# Records have only gained fields since format 1, so they need no change. A receipt's ids are bits above its lowest.
+SINCE_FORMAT_1 = """
+ALTER TABLE receipts ADD COLUMN clock_s INTEGER;
+ALTER TABLE receipts ADD COLUMN routes INTEGER;
+ALTER TABLE receipts ADD COLUMN lowest_id INTEGER;
+ALTER TABLE receipts ADD COLUMN id_bits INTEGER;
+CREATE INDEX receipts_by_id ON receipts (party, routes, lowest_id) WHERE lowest_id IS NOT NULL;
+CREATE TABLE folded (
+    day INTEGER, party TEXT, item TEXT, name TEXT, price INTEGER, count INTEGER, earliest REAL, latest REAL,
+    PRIMARY KEY (day, party, item, name, price)
+) WITHOUT ROWID;
+"""
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -34,6 +47,7 @@ CREATE TABLE inputs (hash BLOB PRIMARY KEY, round INTEGER, data BLOB);
 CREATE TABLE releases (clock_s REAL, time REAL, what TEXT, count INTEGER, epsilon_milli INTEGER, detail BLOB);
 CREATE TABLE receipts (time REAL, round INTEGER, party TEXT, item TEXT, name TEXT, count INTEGER, price INTEGER);
 CREATE INDEX receipts_by_round ON receipts (round);
+{SINCE_FORMAT_1}
 """
 
 # All SQL must run on SQLite 3.34, which RHEL 9 has. There an upsert must name its conflict.
@@ -202,7 +216,7 @@ def _connect(path: Path, mode: str, upgrade: bool = False) -> sqlite3.Connection
         if path.stat().st_size <= CHECK_UP_TO_BYTES and database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise _damaged(path, "it fails SQLite's check")
         if format < FORMAT and upgrade:
-            database.execute(f"PRAGMA user_version = {FORMAT}")
+            database.executescript(f"BEGIN IMMEDIATE; {SINCE_FORMAT_1} PRAGMA user_version = {FORMAT}; COMMIT;")
         database.executescript("PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST;")
     except (sqlite3.Error, StorageError) as error:
         database.close()

@@ -12,7 +12,7 @@ from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Envelope, Peer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Chunk, Echo, Fetch
-from hushmatch.protocol.offloading.lanes import Lane
+from hushmatch.protocol.offloading.lanes import CONFIRM_ABOVE_BYTES, Lane
 from hushmatch.protocol.offloading.messages import (
     Done,
     Failure,
@@ -38,7 +38,6 @@ from hushmatch.protocol.transfers.path import Mark
 TICK_S = 0.25
 POLLS_BEFORE_DOUBT = 2  # New tasks then avoid the supplier, though this one stays.
 SHORT_POLL = 32  # A longer list of ids is not sent while the last may be on its way.
-CONFIRM_ABOVE_BYTES = 16 * 2**10  # A smaller result is confirmed only along with the next task.
 
 
 class Form(NamedTuple):
@@ -125,6 +124,7 @@ class Attempts[W: Work]:
         out: Output,
     ) -> None:
         self.listener: Listener[W]
+        self.on_send: Callable[[Address, int, float], None]  # This is told how many attempts are about to go.
         self.silence_at = -math.inf  # This is when a supplier last went silent on the hub.
         self._numbers_for, self._impatient, self._connection, self._out = numbers_for, impatient, connection, out
         self._lanes: dict[tuple[bytes, bool], Lane] = {}
@@ -164,6 +164,11 @@ class Attempts[W: Work]:
     def in_use(self, lane: Lane) -> bool:
         return lane in self._open
 
+    def awaited(self, supplier: Peer, direct: bool) -> list[int]:
+        """The ids of this run whose results may yet come by one route."""
+        lane = self._lanes.get((supplier.sign_key, direct))
+        return [id for id in self._open.get(lane, ()) if id >= lane.numbers.first] if lane else []
+
     # What the device does
 
     def begin(self, work: W, to: Address, now: float, id: int | None = None) -> Attempt[W]:
@@ -194,6 +199,7 @@ class Attempts[W: Work]:
         if self._to_send:
             for to, attempts in self._to_send.items():
                 self._send_tasks(to, attempts, now)
+                self.on_send(to, len(attempts), now)
             self._to_send.clear()
             self._out.wake_at(now + TICK_S)
         while self._to_pull:

@@ -12,6 +12,7 @@ from hushmatch.protocol.connection import Connection
 from hushmatch.protocol.envelope import Envelope, Peer
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.messages import Chunk, Echo, Fetch
+from hushmatch.protocol.offloading.lanes import CONFIRM_ABOVE_BYTES
 from hushmatch.protocol.offloading.memory import Memory
 from hushmatch.protocol.offloading.messages import (
     Done,
@@ -72,6 +73,7 @@ class Job:
     account: Account
     deadline_at: float
     direct: bool  # This is the route on which it was last heard of, and so is answered.
+    came_direct: bool
     server: Slots = None  # type: ignore[assignment]
     permit: Permit = None  # type: ignore[assignment]
     lesson: Lesson | None = None
@@ -249,6 +251,20 @@ class Jobs:
             for job in account.jobs.values()
         )
 
+    def unfinished(self, device: Peer, direct: bool) -> list[int]:
+        """Of the attempts that came by one route, those that may yet be owed for."""
+        return [job.id for job in self._came_by(device, direct) if job.state in ("fetching", "running")]
+
+    def undelivered(self, device: Peer, direct: bool) -> list[int]:
+        """Those, and the ones whose results may not have arrived. The floor has no say, as both routes move it."""
+        return self.unfinished(device, direct) + [
+            job.id
+            for job in self._came_by(device, direct)
+            if job.state == "answered"
+            and job.failure is None
+            and (len(job.data) > CONFIRM_ABOVE_BYTES or not (job.mark and job.mark.has_passed))
+        ]
+
     def drain(self, now: float) -> None:
         self.closed = True
 
@@ -258,6 +274,10 @@ class Jobs:
             for job in [job for job in account.jobs.values() if job.state in ("fetching", "running")]:
                 self._fire(job, "it is over", job)
                 self._progress((account.device, job.direct), [job.id], "lost")
+
+    def _came_by(self, device: Peer, direct: bool) -> list[Job]:
+        account = self._accounts.get(device.sign_key)
+        return [job for job in account.jobs.values() if job.came_direct == direct] if account else []
 
     def _is_waiting_on_the_hub(self) -> bool:
         """The hub sees each probe, so direct jobs have no part in this."""
@@ -300,7 +320,7 @@ class Jobs:
         for place, whole in new:
             account.seen.add(id := tasks.ids[place])
             deadline_at = self._now + min(tasks.deadlines_ms[place] / 1000, limits.MAX_DEADLINE_S)
-            job = account.jobs[id] = Job(id, account, deadline_at, envelope.direct)
+            job = account.jobs[id] = Job(id, account, deadline_at, envelope.direct, envelope.direct)
             if permit and free > 0 and self._memory.fits(tasks.sizes[place], account.held_bytes):
                 free -= 1
                 job.task_id, job.attempt, job.params = tasks.jobs[place], tasks.tries[place], tasks.params

@@ -11,6 +11,7 @@ from hushmatch.protocol.transfers.path import Mark, Path
 SHOW_AGAIN_S = 300.0  # By then the supplier may have forgotten the device's tickets.
 RATION_S = 3 * limits.HOLD_S  # A ration ends if the server has not turned the device away again by then.
 REMEMBERED_TICKETS = 8
+CONFIRM_ABOVE_BYTES = 16 * 2**10  # A smaller result is confirmed only along with the next task.
 
 
 @dataclass(slots=True)

@@ -35,7 +35,7 @@ class Numbers:
         self, key: bytes, reserved: int | None, random_bits: Callable[[int], int], kept: set[int], writes: Writes
     ) -> None:
         self._key, self._kept, self._writes = key, kept, writes
-        self._next = self._floor = (reserved or FIRST_ID + random_bits(40)) + random_bits(20)
+        self.first = self._next = self._floor = (reserved or FIRST_ID + random_bits(40)) + random_bits(20)
         self._reserved = 0
         self._open: set[int] = set()
 

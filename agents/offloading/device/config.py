@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from hushmatch.agents.config.base import (
-    AgentConfig,
     Epsilon,
     EpsilonCap,
     Proportion,
     Seconds,
 )
 from hushmatch.agents.config.code import Code
+from hushmatch.agents.config.keeping import MemberConfig
 from hushmatch.agents.offloading.features import Featured
 from hushmatch.agents.runtime.payloads import params_json
 from hushmatch.broker.edge import EdgeTls
@@ -46,7 +46,7 @@ class RepeatedOffload(Settings):
         return params
 
 
-class DeviceConfig(AgentConfig, Featured):
+class DeviceConfig(MemberConfig, Featured):
     epsilon: Epsilon = 2
     outcome_epsilon: Epsilon = 1
     daily_budget: EpsilonCap = 9

@@ -48,9 +48,10 @@ class EdgeLink:
         self.link: Link | None = None
         self.task: asyncio.Task[None] | None = None
         self.up_at = self.trying_since = math.inf
-        self.used_at = self.failed_at = self.retry_at = -math.inf
+        self.used_at = self.served_at = self.failed_at = self.retry_at = -math.inf
         self.retry_s = FIRST_RETRY_S
         self.problem = ""
+        self.is_visit = False  # No task has wanted the present connection.
         self.cell: Secret[int] | None = None  # This is where the device was when it last used the edge.
         self._turns = turns
 
@@ -83,6 +84,7 @@ class Edges:
         self._config, self._attempts, self._host, self._codec = config, attempts, host, codec
         self._from_edge, self._life, self._turns, self._out = from_edge, life, turns, out
         self._topics = replace(config.topics(), name=login_of(codec.me.name, codec.me.sign_key))
+        self.on_parting: Callable[[Peer, str], None]  # This is told of an edge that is left soon after a task.
         self._edges: dict[bytes, EdgeLink] = {}
         self._open: dict[EdgeLink, None] = {}
 
@@ -92,11 +94,12 @@ class Edges:
         if edge is None or edge.url != place.edge:
             if edge:
                 self._close(edge)
-            edge = EdgeLink(place.edge, self._attempts.lane(place.supplier, True), self._turns, self._from_edge)
-            self._edges[place.supplier.sign_key] = edge
-        edge.used_at = now
+            edge = self._add(place.supplier, place.edge)
+        if edge.is_visit and edge.trying_since < math.inf:
+            edge.trying_since = now
+        edge.used_at, edge.is_visit = now, False
         if edge.is_ready and not self._must_ask(edge, offload, now):
-            edge.cell = offload.cell
+            edge.cell, edge.served_at = offload.cell, now
             return Reach.READY
         if edge.trying_since == math.inf:
             if now < edge.retry_at or not (edge.task or self._connect(edge)):
@@ -106,6 +109,21 @@ class Edges:
         if waited_s >= (0 if failed_s < RECENT_S else PATIENCE_AFTER_FAILURE_S if failed_s < math.inf else PATIENCE_S):
             return Reach.OUT_OF_REACH
         return Reach.STARTING if waited_s < HEAD_START_S else Reach.SLOW
+
+    def visit(self, supplier: Peer, url: str, now: float) -> bool:
+        """Say whether an edge is ready, and connect if it is not. That must cost tasks no link, and no patience."""
+        if not (self._config.trusts(supplier) and self._config.edge_settings(url)):
+            return False
+        edge = self._edges.get(supplier.sign_key) or self._add(supplier, url)
+        if not edge.task and len(self._open) < MAX_OPEN // 2:
+            self._connect(edge)
+            edge.used_at, edge.is_visit = now, True
+        if edge.task and not edge.is_ready:
+            edge.trying_since = min(edge.trying_since, now)
+        return edge.is_ready
+
+    def url_of(self, supplier: Peer) -> str:
+        return self._edges[supplier.sign_key].url
 
     def carry(self, supplier: Peer, raw: bytes) -> None:
         if (edge := self._edges.get(supplier.sign_key)) and edge.link and edge.task:
@@ -128,9 +146,25 @@ class Edges:
 
     def tick(self, now: float) -> None:
         for edge in list(self._open):
-            idle = now - edge.used_at > IDLE_S and not self._attempts.in_use(edge.lane)
+            if in_use := self._attempts.in_use(edge.lane):
+                edge.served_at = now
+            idle = now - max(edge.used_at, edge.served_at) > IDLE_S and not in_use
             if idle or self._codec.is_revoked(edge.lane.supplier):
                 self._close(edge)
+
+    def closing(self, now: float) -> None:
+        for edge in self._open:
+            self._part(edge)
+
+    def _add(self, supplier: Peer, url: str) -> EdgeLink:
+        edge = EdgeLink(url, self._attempts.lane(supplier, True), self._turns, self._from_edge)
+        self._edges[supplier.sign_key] = edge
+        return edge
+
+    def _part(self, edge: EdgeLink) -> None:
+        """By `IDLE_S` after a task, its supplier has synced the receipt."""
+        if self._turns.now - edge.served_at < IDLE_S:
+            self.on_parting(edge.lane.supplier, edge.url)
 
     def _must_ask(self, edge: EdgeLink, offload: Offload, now: float) -> bool:
         """A link dies silently when its device moves on. Asking first costs a trip; a dead link, an attempt."""
@@ -160,16 +194,22 @@ class Edges:
 
     def _fail(self, edge: EdgeLink, now: float) -> None:
         """While tasks are there, the link goes on trying by itself, since their results may yet come."""
+        if edge.is_visit:
+            edge.problem = ""
+            return self._close(edge)
         name, problem, edge.problem = edge.lane.supplier.name, edge.problem or "it does not answer", ""
         if edge.failed_at == -math.inf:
             self._out.warn(f"edge {name}", "cannot reach the edge of %s: %s", name, problem)
         edge.trying_since, edge.failed_at, edge.retry_at = math.inf, now, now + edge.retry_s
         edge.retry_s = min(2 * edge.retry_s, LAST_RETRY_S)
-        if not self._attempts.in_use(edge.lane):
+        if self._attempts.in_use(edge.lane):
+            self._part(edge)
+        else:
             self._close(edge)
 
     def _close(self, edge: EdgeLink) -> None:
         if edge.task:
+            self._part(edge)
             edge.task.cancel()
         edge.task, edge.link, edge.up_at, edge.trying_since = None, None, math.inf, math.inf
         self._open.pop(edge, None)

@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 
 from hushmatch.agents.errors import HandlerError, TaskLost
+from hushmatch.agents.offloading.device.books import Books
 from hushmatch.agents.offloading.device.choosers import Choosers
 from hushmatch.agents.offloading.device.in_flight import InFlight
 from hushmatch.agents.offloading.device.log import OffloadLog
-from hushmatch.agents.offloading.device.offloads import Offload, Result
+from hushmatch.agents.offloading.device.offloads import Offload, Result, twins_of
 from hushmatch.agents.offloading.device.passes import PassKeeper
 from hushmatch.agents.offloading.device.router import Router
 from hushmatch.agents.runtime.failures import printable
-from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.payloads import Payload
 from hushmatch.mechanisms.outcomes import price_reward, reliability_reward
 from hushmatch.protocol import limits
@@ -34,13 +34,13 @@ class Endings:
         passes: PassKeeper,
         session: Session,
         connection: Connection,
-        ledger: Ledger,
+        books: Books,
         log: OffloadLog | None,
         out: Output,
     ) -> None:
         self._in_flight, self._attempts, self._router, self._choosers = in_flight, attempts, router, choosers
         self._passes, self._session, self._connection = passes, session, connection
-        self._ledger, self._log, self._out = ledger, log, out
+        self._books, self._log, self._out = books, log, out
         self._usual_s: dict[tuple[str, bool], float] = {}
 
     def succeeded(self, attempts: list[Attempt[Offload]], now: float) -> None:
@@ -52,7 +52,7 @@ class Endings:
             granted, supplier, server = to.ticket.granted, to.lane.supplier, same[0].server
             owed = min(same[0].price, granted.terms.max_price)  # The device agreed to no more than the ceiling.
             self._learn(to, same, owed, now)
-            self._ledger.receipt(to.round, supplier.name, server, granted.kind, len(same), owed)
+            self._books.owe(to, same, owed)
             self._out.counters["offloads"] += len(same)
             if to.lane.direct:
                 self._out.counters["direct_offloads"] += len(same)
@@ -73,7 +73,7 @@ class Endings:
         if attempt.flowed_at == math.inf:
             attempt.flowed_at, offload.most_attempts = now, 0
             for other in offload.attempts:
-                if other not in _twins(attempt):
+                if other not in twins_of(attempt):
                     self._attempts.close(other, now)
         if offload.on_flow:
             offload.on_flow()
@@ -86,7 +86,7 @@ class Endings:
             )
             return self._in_flight.fail(offload, error, now)
         if ending in ("busy", "refused", "stale") and not offload.is_flowing:
-            twins = _twins(attempt)
+            twins = twins_of(attempt)
             for twin in twins:
                 self._attempts.close(twin, now)
             offload.attempts = tuple(other for other in offload.attempts if other not in twins)
@@ -171,9 +171,3 @@ class Endings:
                 self._log.write(context.reveal(), attempt.to.lane.supplier.owner, attempt.to.server, *rewards)
             except OSError as error:
                 self._out.warn("log", "cannot write its offload log: %s", error)
-
-
-def _twins(attempt: Attempt[Offload]) -> list[Attempt[Offload]]:
-    """The attempt itself, and the same one on its supplier's other route."""
-    numbers = attempt.to.lane.numbers
-    return [other for other in attempt.work.attempts if other.id == attempt.id and other.to.lane.numbers is numbers]

@@ -127,3 +127,9 @@ class Offload:
         return errors.TaskLost(
             f"{supplier} stopped, restarted or went silent with {self.kind!r}, and no other attempt finished it"
         )
+
+
+def twins_of(attempt: Attempt[Offload]) -> list[Attempt[Offload]]:
+    """The attempt itself, and the same one on its supplier's other route."""
+    numbers = attempt.to.lane.numbers
+    return [other for other in attempt.work.attempts if other.id == attempt.id and other.to.lane.numbers is numbers]

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 
+from hushmatch.agents.offloading.device.books import Books
 from hushmatch.agents.offloading.device.choosers import Choosers
 from hushmatch.agents.offloading.device.config import DeviceConfig
 from hushmatch.agents.offloading.device.deadlines import Deadlines
@@ -25,6 +26,7 @@ from hushmatch.agents.offloading.device.service import OwnService
 from hushmatch.agents.offloading.device.surveys import Surveys
 from hushmatch.agents.offloading.terms import AgreedTerms
 from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.receipts.folding import folding
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.noise import to_milli
 from hushmatch.protocol.envelope import Peer
@@ -67,8 +69,9 @@ class DeviceParts:
         surveys = Surveys(random.Random(host.token(16)), connection)
         router = Router(passes, choosers, edges, dispatch, in_flight, connection, surveys, direct, out)
         self.intake = intake = Intake(labeller, passes, router, session, connection, ledger.clock, out)
+        books = Books(attempts, edges, store, ledger, codec, host.wall_s, turns, out)
         self.endings = endings = Endings(
-            in_flight, attempts, router, choosers, passes, session, connection, ledger, log, out
+            in_flight, attempts, router, choosers, passes, session, connection, books, log, out
         )
         self.deadlines = Deadlines(in_flight, endings, passes, router, session, connection, turns, out)
         fallback = Fallback(in_flight, passes, session, connection, services.transfers, turns.now, out)
@@ -113,6 +116,7 @@ class DeviceParts:
             closing=[choosers.save],
             abort=[guests.abort, outbox.abort, in_flight.abort, *([log.abort] if log else [])],
         )
+        self.wiring += books.wiring + folding(config.keep_receipts_days, services)
         if direct:
             edge_wiring = Wiring(
                 carry=[edges.carry], self_reliant=[passes.has_edges], tick=[edges.tick], step=[edges.step]

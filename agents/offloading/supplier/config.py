@@ -4,8 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from hushmatch.agents.config.base import AgentConfig, Epsilon, Price, require_distinct
+from hushmatch.agents.config.base import Epsilon, Price, require_distinct
 from hushmatch.agents.config.code import Code
+from hushmatch.agents.config.keeping import MemberConfig
 from hushmatch.agents.offloading.features import Featured
 from hushmatch.broker.edge import EdgePlan, EdgeTls
 from hushmatch.broker.settings import Address, Settings
@@ -24,7 +25,7 @@ class ServerConfig(Settings):
     handlers: dict[Kind, Code] = Field(default_factory=dict)
 
 
-class SupplierConfig(AgentConfig, Featured):
+class SupplierConfig(MemberConfig, Featured):
     epsilon: Epsilon = 1
     policy: str = "default"
     max_held_bytes: Annotated[int, Field(ge=LOWEST_BOUND_BYTES)] = 512 * 2**20

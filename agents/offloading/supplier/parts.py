@@ -1,6 +1,7 @@
 """A supplier's parts, and what calls each."""
 
 from hushmatch.agents.offloading.supplier.bids import Bidding
+from hushmatch.agents.offloading.supplier.books import books
 from hushmatch.agents.offloading.supplier.config import SupplierConfig
 from hushmatch.agents.offloading.supplier.edge import EdgeKeeper, signed_edge
 from hushmatch.agents.offloading.supplier.hub_trip import HubTrip
@@ -12,6 +13,7 @@ from hushmatch.agents.offloading.supplier.servers import Handlers
 from hushmatch.agents.offloading.supplier.work import Work
 from hushmatch.agents.offloading.terms import AgreedTerms
 from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.receipts.folding import folding
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.mechanisms.noise import to_milli
 from hushmatch.protocol.gossip import Gossip
@@ -46,6 +48,7 @@ class SupplierParts:
             hub_trip,
             store,
             ledger,
+            host.wall_s,
             services.workers,
             services.tracebacks,
             services.connection,
@@ -82,6 +85,7 @@ class SupplierParts:
             closing=[jobs.closing, bidding.save],
             abort=[work.runner.abort],
         ) + membership.voting(standing, self.voter, SupplierProposal)
+        self.wiring += books(work.tabs, jobs, services) + folding(config.keep_receipts_days, services)
         if plan := config.edge_plan():
             keeper = EdgeKeeper(plan, host, codec, services.from_edge, life, turns, out)
             self.wiring += Wiring(

@@ -1,7 +1,7 @@
 """Joins the offload's table to the supplier around it: its passes, handlers, outcomes and receipts."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from hushmatch.agents.offloading.supplier.handlers import HandlerRunner
@@ -10,8 +10,9 @@ from hushmatch.agents.offloading.supplier.outcomes import Outcomes
 from hushmatch.agents.offloading.supplier.permits import Permits
 from hushmatch.agents.offloading.supplier.servers import Handlers
 from hushmatch.agents.runtime.calls.workers import Workers
-from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.ledger import DIRECT, HUB, Ledger
 from hushmatch.agents.runtime.payloads import Payload
+from hushmatch.agents.runtime.receipts.tabs import Tabs
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.runtime.tracebacks import Tracebacks
 from hushmatch.agents.runtime.turns import Turns
@@ -26,6 +27,8 @@ from hushmatch.protocol.offloading.slots import Slots
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.transfers.core import Transfers
 
+IDLE_TAB_S = 300.0  # Devices come and go, and a direct one cannot be asked once it has left the edge.
+
 
 class Work:
     def __init__(
@@ -38,6 +41,7 @@ class Work:
         hub_trip: HubTrip,
         store: Store,
         ledger: Ledger,
+        wall_s: Callable[[], float],
         workers: Workers,
         tracebacks: Tracebacks,
         connection: Connection,
@@ -49,6 +53,7 @@ class Work:
         self._hub_trip, self._ledger, self._turns, self._out = hub_trip, ledger, turns, out
         self.runner = HandlerRunner(handlers, workers, tracebacks, out, self._yielded, self._ended)
         self.jobs = Jobs(servers, memory, self, partial(store.get, SEEN), connection, transfers, out)
+        self.tabs = Tabs(self.jobs.undelivered, store, wall_s, out, IDLE_TAB_S)
 
     def permit(self, envelope: Envelope, tasks: Tasks) -> Permit | None:
         if permit := self._permits.permit(envelope, tasks):
@@ -70,6 +75,7 @@ class Work:
             job.began_at = began_at
         self._out.counters["tasks"] += len(jobs)
         self._outcomes.started(jobs, self._turns.now)
+        self.tabs.cover(first.account.device, first.came_direct, len(jobs), first.server.price, self._turns.now)
         self._turns.once_stored(partial(self.runner.run, jobs))
 
     def cancel(self, job: Job) -> None:
@@ -81,10 +87,12 @@ class Work:
     def step(self, now: float) -> None:
         """Note what is owed."""
         if finished := self.jobs.finished:
-            owed = Counter([(j.permit.round, j.account.device.name, j.server, j.permit.granted.kind) for j in finished])
+            owed: defaultdict[tuple[int, str, Slots, str, bool], list[int]] = defaultdict(list)
+            for j in finished:
+                owed[j.permit.round, j.account.device.name, j.server, j.permit.granted.kind, j.came_direct].append(j.id)
             finished.clear()
-            for (round, device, server, kind), count in owed.items():
-                self._ledger.receipt(round, device, server.name, kind, count, server.price)
+            for (round, device, server, kind, direct), ids in owed.items():
+                self._ledger.receipt(round, device, server.name, kind, ids, server.price, DIRECT if direct else HUB)
 
     def _yielded(self, job: Job, part: Payload) -> None:
         self._time(job)

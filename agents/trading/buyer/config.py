@@ -4,8 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from hushmatch.agents.config.base import AgentConfig, Epsilon, Finite
+from hushmatch.agents.config.base import Epsilon, Finite
 from hushmatch.agents.config.code import Code
+from hushmatch.agents.config.keeping import MemberConfig
 from hushmatch.agents.trading.task import Task
 from hushmatch.broker.settings import ConfigPath, Settings
 from hushmatch.protocol.values import Kind, Name
@@ -40,7 +41,7 @@ class TaskConfig(Settings):
         return self
 
 
-class BuyerConfig(AgentConfig):
+class BuyerConfig(MemberConfig):
     epsilon: Epsilon = 1
     policy: str = "default"
     block: list[Name] = Field(default_factory=list)

@@ -108,8 +108,11 @@ class Inbox:
         found = [match] if match else [match for match, short in self._short_ids.items() if short == id]
         if len(found) > 1:
             raise UnknownDelivery(f"the first release gave the id {id!r} to several tasks; use the delivery's own rate")
-        if not found or found[0] in self.waiting or not self._ledger.has_receipt(*found[0]):
-            raise UnknownDelivery(f"this buyer has handed over no delivery with the id {id[:100]!r}")
+        if not found or found[0] in self.waiting or not self._is_known(found[0]):
+            raise UnknownDelivery(
+                f"this buyer has handed over no delivery with the id {id[:100]!r}, "
+                "or it was rated and is older than keep_receipts_days"
+            )
         return found[0]
 
     def take_rating(self, match: MatchId) -> bool:
@@ -124,6 +127,10 @@ class Inbox:
         if self._unrated.may_be_forgotten(match):
             raise UnknownDelivery(f"the delivery {id_of(match)!r} is too old to rate: too many since it are unrated")
         return False
+
+    def _is_known(self, match: MatchId) -> bool:
+        """One that has yet to be rated outlasts its receipt."""
+        return match in self.in_hand or match in self._unrated or self._ledger.has_receipt(*match)
 
     def _delivery(self, match: MatchId, task: Task, datum: Payload) -> Delivery:
         held = self.in_hand[match]

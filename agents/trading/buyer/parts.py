@@ -3,6 +3,8 @@
 import numpy as np
 
 from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.receipts.folding import folding
+from hushmatch.agents.runtime.receipts.statements import Statements
 from hushmatch.agents.runtime.wiring import Services, Wiring
 from hushmatch.agents.trading.buyer.config import BuyerConfig
 from hushmatch.agents.trading.buyer.delivery import Rate
@@ -22,6 +24,7 @@ from hushmatch.agents.trading.buyer.voting import Voting
 from hushmatch.mechanisms.noised_blocks import NoisedBlocks
 from hushmatch.mechanisms.trade_policy import TradePolicy, TradeSetting
 from hushmatch.protocol.messages import Notice
+from hushmatch.protocol.receipts import Recall
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
 from hushmatch.protocol.trading.messages import BuyerProposal, Deliver, Demand, Unsold
@@ -78,3 +81,5 @@ class BuyerParts:
             busy=[matches.busy],
             abort=[purchases.abort],
         ) + membership.voting(standing, voter, BuyerProposal)
+        self.wiring += Wiring(handlers=[(Recall, Statements(store, ledger.clock, turns, out).on_recall)])
+        self.wiring += folding(config.keep_receipts_days, services)

@@ -124,7 +124,7 @@ class Receiving:
             return self._receipts[seller].refused.append(id)
         terms = self._close(match, now)
         self._handover.add(match, datum, terms.price)
-        self._ledger.receipt(match.unique_round, seller.name, match.task, terms.name, 1, terms.price)
+        self._ledger.receipt(match.unique_round, seller.name, match.task, terms.name, [id], terms.price)
         self._receipts[seller].stored.append(id)
         self._just_stored.add(match)
         self._turns.once_stored(self._just_stored.clear)

@@ -20,6 +20,10 @@ class Unrated:
         self._store = store
         self._pages: int = next(store.query("SELECT count(*) FROM state WHERE shelf = ?", UNRATED.name))[0]
 
+    def __contains__(self, match: MatchId) -> bool:
+        page, bit = _place(match)
+        return bool((self._store.get(UNRATED, page) or 0) & bit)
+
     def add(self, match: MatchId) -> None:
         page, bit = _place(match)
         bits = self._store.get(UNRATED, page) or 0

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from hushmatch.agents.config.base import AgentConfig, Importable, Price
+from hushmatch.agents.config.base import Importable, Price
 from hushmatch.agents.config.code import Code
+from hushmatch.agents.config.keeping import MemberConfig
 from hushmatch.protocol import limits
 from hushmatch.protocol.values import Kind, Text
 
@@ -33,7 +34,7 @@ Values = Annotated[list[Text], BeforeValidator(_texts), Field(max_length=limits.
 Where = Annotated[dict[Kind, Values], BeforeValidator(_table), Field(max_length=MAX_WHERE)]
 
 
-class SellerConfig(AgentConfig):
+class SellerConfig(MemberConfig):
     capacity: Annotated[int, Field(ge=0, le=limits.MAX_TASKS)] = 1
     min_price: Price = 0
     where: Where = Field(default_factory=dict)

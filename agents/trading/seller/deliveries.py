@@ -14,6 +14,7 @@ from hushmatch.agents.runtime.payloads import Payload, encode
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.runtime.tracebacks import Tracebacks
 from hushmatch.agents.runtime.turns import Turns
+from hushmatch.agents.trading.seller.books import Books
 from hushmatch.agents.trading.seller.collectors import Collectors
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
@@ -58,6 +59,7 @@ class Deliveries:
         self,
         collectors: Collectors,
         first_id: int,
+        books: Books,
         store: Store,
         ledger: Ledger,
         workers: Workers,
@@ -74,7 +76,7 @@ class Deliveries:
         self._life, self._turns, self._out, self._uploads = life, turns, out, uploads
         self._outgoing = {id: Outgoing(collected) for id, collected in store.items(UNANSWERED)}
         self._owed = Counter(outgoing.collected.credential for outgoing in self._outgoing.values())
-        self._collecting = 0
+        self._books, self._collecting = books, 0
 
     def begin(self, buyer: Peer, listing: Listing, round: int, signed_commit: bytes) -> None:
         if self._owed[buyer.credential] >= MAX_UNANSWERED:
@@ -92,19 +94,24 @@ class Deliveries:
         stored = set(receipt.stored)
         for id in (*receipt.stored, *receipt.refused):
             if sold := self._owed_to(envelope.sender, id):
-                self._drop(id)
                 if id in stored:
                     self._out.counters["deliveries"] += 1
-                    self._ledger.receipt(sold.round, envelope.sender.name, sold.task, sold.name, 1, sold.price)
+                    self._books.sold(envelope.sender, id, sold.round, sold.task, sold.name, sold.price)
+                self._drop(id)
 
     def tick(self, now: float) -> None:
         clock_s = self._ledger.clock.now_s()
         for id, outgoing in list(self._outgoing.items()):
             collected = outgoing.collected
-            if collected.expires_s < clock_s or self._codec.is_revoked(self._codec.peer(collected.credential)):
+            if self._codec.is_revoked(buyer := self._codec.peer(collected.credential)):
                 self._drop(id)
+            elif collected.expires_s < clock_s:
+                self._drop(id)
+                if collected.data is not None:
+                    offered_for_s = clock_s - collected.expires_s + KEEP_OFFERING_S + limits.MAX_DEADLINE_S
+                    self._books.unanswered(buyer, id, collected.price, offered_for_s)
             elif now >= outgoing.offered_at + outgoing.wait_s and not self._connection.problem:
-                path = self._out.path(self._codec.peer(collected.credential))
+                path = self._out.path(buyer)
                 if now >= outgoing.offered_at + path.resend_s(now):
                     outgoing.wait_s = min(1.5 * outgoing.wait_s, SLOWEST_RESEND_S)
                     self._offer(id, now, repeated=True)
@@ -130,6 +137,7 @@ class Deliveries:
         self._store.put(UNANSWERED, self._last_id, collected, Urgency.WRITTEN)
         self._outgoing[self._last_id] = Outgoing(collected)
         self._offer(self._last_id, now := self._turns.loop.time(), repeated=False)
+        self._books.offered(buyer, self._last_id, listing.price, now)
         self._out.wake_at(now + limits.RESEND_S)
         self._turns.soon()
 
@@ -168,5 +176,6 @@ class Deliveries:
 
     def _drop(self, id: int) -> None:
         self._owed[credential := self._outgoing.pop(id).collected.credential] -= 1
-        self._uploads.stop(self._codec.peer(credential), id)
+        self._uploads.stop(buyer := self._codec.peer(credential), id)
+        self._books.forget(buyer, id)
         self._store.delete(UNANSWERED, id, Urgency.WRITTEN)

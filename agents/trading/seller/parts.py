@@ -3,7 +3,10 @@
 from functools import partial
 
 from hushmatch.agents.runtime.membership import Membership
+from hushmatch.agents.runtime.receipts.folding import folding
+from hushmatch.agents.runtime.receipts.recovery import Recovery
 from hushmatch.agents.runtime.wiring import Services, Wiring
+from hushmatch.agents.trading.seller.books import Books
 from hushmatch.agents.trading.seller.collectors import Collectors
 from hushmatch.agents.trading.seller.config import SellerConfig
 from hushmatch.agents.trading.seller.deliveries import Deliveries
@@ -21,9 +24,12 @@ class SellerParts:
         out, codec, host, turns = services.out, services.codec, services.host, services.turns
         self.membership = membership = Membership(services)
         standing = Standing[Preferences](membership.session, membership.history)
+        recovery = Recovery(services.store, services.ledger, codec, host.wall_s, turns, out)
+        books = Books(recovery, services.store, services.ledger, host.wall_s, out)
         deliveries = Deliveries(
             collectors,
             host.number(52),
+            books,
             services.store,
             services.ledger,
             services.workers,
@@ -52,3 +58,4 @@ class SellerParts:
             working=[deliveries.working],
             busy=[deliveries.busy],
         ) + membership.voting(standing, self.voter, SellerProposal)
+        self.wiring += books.wiring + folding(config.keep_receipts_days, services)

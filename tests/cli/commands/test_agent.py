@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 
 from rig import cli, cli_json
 
+from hushmatch.agents.runtime.host import Host
+from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site
 
@@ -40,14 +42,14 @@ def test_receipts_are_totalled_exactly_for_each_party_over_a_period(tmp_path, mo
             (january + 1, "b", 20_000, 10**15),
             (february, "c", 1, 1),
         ):
-            store.execute("INSERT INTO receipts VALUES (?, 1, ?, 'id', 'noise', ?, ?)", (time, party, count, price))
+            Ledger(store, Host()).receipt(1, party, "id", "noise", range(count), price, time=time)
         store.commit()
     period = "--since", "2027-01-01", "--until", "2027-02-01T01:00+01:00"
     assert cli("receipts", config, "--totals", *period).out.splitlines()[1:] == [
         "2027-01-01T00:00:00+00:00,2027-02-01T00:00:00+00:00,city,a,2,0.300001",
         "2027-01-01T00:00:00+00:00,2027-02-01T00:00:00+00:00,city,b,20000,20000000000000",
     ]
-    assert [row["payee"] for row in cli_json("receipts", config, *period)] == ["a", "a", "b"]
+    assert [row["payee"] for row in cli_json("receipts", config, *period)] == ["a", "a", *["b"] * 318]
     first, *_ = cli_json("receipts", config, "--totals")
     assert first == {"since": None, "until": None, "payer": "city", "payee": "a", "count": 3, "amount": "7.300001"}
     assert "not a date" in cli("receipts", config, "--since", "01/02/2027", ok=False).err
