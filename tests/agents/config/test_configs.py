@@ -2,7 +2,7 @@ import re
 import tomllib
 
 import pytest
-from rig import ROOT
+from rig import INF, ROOT
 
 from hushmatch.agents import ConfigError, Device, Supplier
 from hushmatch.agents.config.file import load_config
@@ -38,7 +38,8 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
         field.alias or name for name, field in type(config).model_fields.items()
     } - {"broker", "edge_tls", "identity"}
     for key, value in tomllib.loads(example).items():
-        assert key == "role" or type(config).model_fields[key].default == value
+        # An older config lacks the keys that let it forget, and so keeps everything.
+        assert key == "role" or type(config).model_fields[key].default == (INF if key.startswith("keep_") else value)
 
 
 @pytest.mark.parametrize(
