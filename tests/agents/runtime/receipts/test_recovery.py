@@ -99,6 +99,19 @@ async def test_both_losing_power_at_once_agree_on_what_either_had_synced(site, k
 
 
 @virtual
+async def test_a_device_recovers_its_own_receipts_before_it_tells_its_supplier_what_it_lacks(site):
+    market = await Offloading(site).start()
+    before = await lose_receipts(market, "pi")
+    await site.crash("acme")
+    await market.start("pi")
+    hold_until = now() + 5
+    on_receiving(site.agents["pi"], Statement, lambda handle, *message: now() > hold_until and handle(*message))
+    await market.start("acme")
+    await asyncio.sleep(60)
+    assert total(site, "pi") == total(site, "acme") == before and not doubts(site, "acme")
+
+
+@virtual
 async def test_a_long_run_is_recovered_in_pages_with_its_terms_and_dates(site):
     market = await Offloading(site).start()
     await market.trade(7800, at_once=100)
