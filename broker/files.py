@@ -61,7 +61,7 @@ def make_private_folder(folder: Path) -> None:
 def move_in(source: Path, target: Path) -> None:
     """Replace a file all at once with another, which may be on another disk."""
     make_private_folder(target.parent)
-    give_to_owner(draft := shutil.move(source, target.with_name(f".{target.name}.new")))
+    give_to_owner(draft := Path(shutil.move(source, target.with_name(f".{target.name}.new"))))
     os.replace(draft, target)
 
 

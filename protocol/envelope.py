@@ -77,12 +77,15 @@ class Codec:
         self._pack: Callable[[object], bytes] = msgpack.Packer(default=vars, buf_size=1024).pack
 
     def revoke(self, signed: bytes) -> bool:
-        """Take in the site's signed revocations, and say whether they were news."""
+        """Take in the site's signed revocations, and say whether they were news.
+
+        No key is ever reinstated. A site that was restored may sign a list that lacks some of an earlier one.
+        """
         revocations = Revocations.read(signed, self.site_key)
-        if revocations.version <= self.revocations.version:
-            return False
-        self.revocations, self.signed_revocations, self._revoked = revocations, signed, frozenset(revocations.keys)
-        return True
+        if is_later := revocations.version > self.revocations.version:
+            self.revocations, self.signed_revocations = revocations, signed
+        known, self._revoked = len(self._revoked), self._revoked.union(revocations.keys)
+        return is_later or len(self._revoked) > known
 
     def is_revoked(self, peer: Peer | Credential) -> bool:
         return peer.sign_key in self._revoked

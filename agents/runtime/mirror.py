@@ -15,6 +15,7 @@ from hushmatch.protocol.succession.messages import Beacon, Copy, CopyRequest
 from hushmatch.protocol.succession.office import Office
 from hushmatch.protocol.values import pack
 
+REMEMBERED_CHANGES = 2**18  # A standby that is further behind is sent everything.
 PIECE_BYTES = 48_000  # This fits the smallest packet, since fragments from two machines would mix on one topic.
 
 
@@ -30,7 +31,7 @@ class Mirror:
 
     def __init__(self, shelves: Collection[str], office: Office, chain: Chain, store: Store) -> None:
         self._shelves, self._office, self._chain, self._store = shelves, office, chain, store
-        self._changes = 1
+        self._changes = self._known_since = 1
         self._changed_in: dict[tuple[str, Hashable], int] = {}  # The latest change is last.
         self._sending: dict[str, Snapshot] = {}
         self._term, self._since, self._upto, self._received = b"", 0, 0, bytearray()
@@ -43,6 +44,9 @@ class Mirror:
             if key[0] in self._shelves:
                 self._changed_in.pop(key, None)
                 self._changed_in[key] = self._changes = self._changes + 1
+        if len(self._changed_in) > REMEMBERED_CHANGES:
+            self._changed_in = dict([*self._changed_in.items()][REMEMBERED_CHANGES // 2 :])
+            self._known_since = next(iter(self._changed_in.values()))
 
     def on_request(self, envelope: Envelope, request: CopyRequest) -> None:
         snapshot = self._sending.pop(request.name, None)
@@ -55,7 +59,7 @@ class Mirror:
         self._office.tell_the_others(Copy(request=request, upto=snapshot.upto, size=len(snapshot.rows), data=data))
 
     def _rows(self, since: int) -> list[tuple[str, bytes, bytes | None]]:
-        if not since:
+        if since < self._known_since:
             return [(shelf, key, value) for shelf in self._shelves for key, value in self._store.packed_items(shelf)]
         rows = []
         for (shelf, key), change in reversed(self._changed_in.items()):

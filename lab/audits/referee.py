@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 
-from hushmatch.agents import Delivery, Supplier, Task
+from hushmatch.agents import Delivery, Seller, Supplier, Task
 from hushmatch.agents.custom.state import STATE
 from hushmatch.agents.runtime.ledger import TOTALS, Totals
 from hushmatch.agents.runtime.store import Store
@@ -152,6 +152,8 @@ class Referee:
             "a slot was never freed",
         )
         await self._until(lambda: not self.stored, within_s, "a stored task never ended")
+        bought = set(self._receipt_ids("city"))
+        await self._until(lambda: self._sellers_agree(bought), within_s, "a seller's receipts differ from its buyer's")
         await asyncio.sleep(limits.TAKE_OVER_S + 2 * limits.BEACON_S)  # Passes work with no manager at all.
         await self.rounds.each_keeps_one_leader(limits.TAKE_OVER_S)
         await self._until(self.rounds.standbys_are_up_to_date, within_s, "a standby lacks what its leader has learned")
@@ -172,6 +174,15 @@ class Referee:
     def _owed(self) -> list[tuple[int, str, str]]:
         return list(self._store("city").query("SELECT round, item, party FROM receipts"))
 
+    def _receipt_ids(self, name: str) -> list[tuple[str, int]]:
+        rows = self._store(name).query("SELECT party, lowest_id, id_bits FROM receipts")
+        return [(party, low + n) for party, low, bits in rows for n in range(bits.bit_length()) if bits >> n & 1]
+
+    def _sellers_agree(self, bought: set[tuple[str, int]]) -> bool:
+        sellers = [name for name, agent in self.site.agents.items() if isinstance(agent, Seller)]
+        sold = {(name, id) for name in sellers for _, id in self._receipt_ids(name)}
+        return bought <= sold <= set(self._receipt_ids("city"))
+
     def _judge_the_tally(self, budget: float) -> None:
         state = {key: unpack(value) for key, value in self._store("tally").items(STATE)}
         changes = {int(key): counts for key, counts in state.items() if key != "readings"}
@@ -187,6 +198,8 @@ class Referee:
         self._judge_the_tally(meter_budget)
         self.rounds.judge()
         for name in self.site.machines:
+            ids = self._receipt_ids(name)
+            self._require(len(set(ids)) == len(ids), "a task or a delivery has two receipts")
             charged = (self._store(name).load(TOTALS) or Totals()).releases
             self._require(
                 len(self._lessons[name]) <= charged, "an outcome was learned from by label, and never paid for"

@@ -13,7 +13,7 @@ USES_EVERY_STATEMENT = [
     "tests/agents/site/test_backup.py",
     "tests/agents/runtime/receipts/test_folding.py",
     "tests/agents/runtime/receipts/test_recovery.py::test_a_supplier_withdraws_the_receipt_for_a_result_that_died_with_it",
-    "tests/agents/operations/test_folding.py::test_an_upgraded_store_has_the_tables_of_a_new_one",
+    "tests/agents/operations/test_accounts.py::test_an_upgraded_store_has_the_tables_of_a_new_one",
     "tests/agents/custom/test_releases.py::test_no_day_holds_more_than_the_daily_budget_across_power_cuts",
     "tests/agents/offloading/test_misbehaviour.py::test_a_restarted_supplier_runs_a_lost_task_again_only_as_a_new_attempt",
     "tests/cli/commands/test_agent.py::test_the_budget_command_says_what_was_spent_in_plain_words",

@@ -153,6 +153,7 @@ def test_its_examples_still_run(release, processes):
     site, examples = processes.site(), release.files / "examples"
     for role, name in (("supplier", "acme"), ("device", "pi-1"), ("seller", "phone-1"), ("buyer", "city")):
         site.enroll(role, [name])
+    site.enroll("buyer", ["town"])
 
     def example(script, name, *rest):
         return processes.start(sys.executable, examples / script, site.path(name), *rest)
@@ -161,14 +162,14 @@ def test_its_examples_still_run(release, processes):
     finishing = [example("offload_a_file.py", "pi-1", file), example("buy_readings.py", "city")]
     example("supply.py", "acme")
     example("sell_readings.py", "phone-1")
-    for name, policy in (("manager", "BestOverall"), ("city", "Greedy")):
+    for name, policy in (("manager", "BestOverall"), ("town", "Greedy")):
         text = site.path(name).read_text().replace('policy = "default"', f'policy = "own_policies:{policy}"')
         site.path(name).with_name(f"{name}-own.toml").write_text(text)
     (site.folder / "agents/own_policies.py").write_text((examples / "own_policies.py").read_text())
     processes.hushmatch("run", site.folder / "agents/manager-own.toml", site.path("platform"))
     assert [process.wait(60) for process in finishing] == [0, 0]
     assert gzip.decompress(file.with_name("notes.txt.gz").read_bytes()) == file.read_bytes()
-    again = processes.start(sys.executable, examples / "buy_readings.py", site.folder / "agents/city-own.toml")
+    again = processes.start(sys.executable, examples / "buy_readings.py", site.folder / "agents/town-own.toml")
     assert again.wait(60) == 0
     assert [buyer.log.read_text().count("from phone-1") for buyer in (finishing[1], again)] == [5, 5]
 

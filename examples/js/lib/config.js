@@ -4,7 +4,7 @@ import { dirname, resolve } from "node:path";
 import { parse } from "smol-toml";
 
 const [DEFAULT_PACKET_BYTES, LEAST_PACKET_BYTES] = [512_000, 64_000];
-const SHARED_KEYS = ["format", "role", "store", "broker", "identity"];
+const SHARED_KEYS = ["format", "role", "store", "broker", "identity", "keep_receipts_days"];
 const UNITS = { "": 1, k: 1e3, ki: 2 ** 10, m: 1e6, mi: 2 ** 20 };
 
 /** `max_message_bytes` is a number, or text such as "128KiB". */

@@ -39,7 +39,9 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
     } - {"broker", "edge_tls", "identity"}
     for key, value in tomllib.loads(example).items():
         # An older config lacks the keys that let it forget, and so keeps everything.
-        assert key == "role" or type(config).model_fields[key].default == (INF if key.startswith("keep_") else value)
+        assert key == "role" or type(config).model_fields[key].default in (
+            (INF, None) if key.startswith("keep_") else [value]
+        )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from hushmatch.agents.offloading.device import dispatch, labeller, outbox
 from hushmatch.agents.offloading.device.offloads import Offload
 from hushmatch.agents.runtime.driver import Driver
 from hushmatch.agents.runtime.ledger import Ledger
+from hushmatch.agents.runtime.receipts.recovery import Recovery
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.trading.buyer import inbox
 from hushmatch.agents.trading.buyer.paid import Paid
@@ -204,6 +205,10 @@ def copy_nothing_to_standbys(patch):
     patch.setattr(Store, "put_packed", lambda *_: None)
 
 
+def recover_no_receipts(patch):
+    patch.setattr(Recovery, "doubt", lambda *_: None)
+
+
 def trust_a_restored_buyers_store(patch):
     patch.setattr(Paid, "catch_up", lambda *_: None)
 
@@ -250,6 +255,7 @@ def test_terms_that_overlap_break_no_guarantee(monkeypatch):
         (ignore_other_leaders, ("one leader", "did not resume")),
         (deliver_for_a_term_that_was_left, ("a term that it had left",)),
         (copy_nothing_to_standbys, ("a standby lacks",)),
+        (recover_no_receipts, ("receipts differ",)),
         (trust_a_restored_buyers_store, ("passed its max_spend",)),
         (trust_a_restored_devices_store, ("ahead of its budget",)),
     ],

@@ -1,4 +1,4 @@
-"""Folding the store of a member that is not running, which may be of the first release, and reading it afterwards."""
+"""Folding the receipts of the first release, and reading them afterwards."""
 
 import sqlite3
 import time
@@ -9,7 +9,6 @@ import pytest
 from rig import cli
 
 from hushmatch.agents.config.file import load_config
-from hushmatch.agents.operations.folding import fold_receipts
 from hushmatch.agents.runtime.host import Host
 from hushmatch.agents.runtime.ledger import Ledger
 from hushmatch.agents.runtime.receipts.folding import fold_some_receipts
@@ -61,7 +60,10 @@ def test_whole_days_stay_exact_and_a_bound_inside_one_is_refused(config):
     january = "--since", "2020-01-01", "--until", "2020-02-01"
     before = totals(), totals(*january)
     assert before[1].endswith("city,phone,744,1116\n")
-    assert fold_receipts(config) == 1200 and fold_receipts(config) == 0
+    with closing(Store.open(config.store)) as store:
+        while fold_some_receipts(store, {}, 35 * DAY_S, 0, time.time()):
+            store.commit()
+        store.commit()
     assert (totals(), totals(*january)) == before
     _, first, *rest = cli("receipts", config.source).out.splitlines()
     assert first == "2020-01-01,,city,phone,noise,id,24,1.5,36" and len(rest) == 50
@@ -69,12 +71,6 @@ def test_whole_days_stay_exact_and_a_bound_inside_one_is_refused(config):
     for options in ["--since"], ["--totals", "--until"]:
         refusal = cli("receipts", config.source, *options, "2020-02-01T00:00+01:00", ok=False)
         assert "use 2020-01-31 or 2020-02-01" in " ".join(refusal.err.split()) and not refusal.out
-
-
-def test_a_running_member_is_left_to_fold_for_itself(config):
-    with closing(Store.open(config.store)):
-        assert fold_receipts(config) is None
-    assert fold_receipts(config, keep_days=100_000) == 0
 
 
 def test_a_first_release_receipt_dated_in_the_future_does_not_stop_folding_for_ever(config):
