@@ -72,7 +72,7 @@ _ALL = [
         SES_4="On a `rejoin` notice for your session, say `Hello` again.",
         SES_12="Connect with a will: the byte 0xC0, on your topic to your coordinator.",
         SES_13="Answer your coordinator's `Echo` that is `wanted` with a `Heartbeat` too.",
-        SES_16="Send your revocations to a coordinator whose `Welcome` names an older version.",
+        SES_16="Send the newest revocations from any `View` to a coordinator whose `Welcome` names an older version.",
     ),
     *_each(
         VOTERS,

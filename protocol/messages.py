@@ -125,7 +125,7 @@ class Call(Message):
 class Header(Model):
     """A round's record in brief. Its hash stands for the whole record. One of version 1 has no term."""
 
-    term: Token = Field(default=b"", description="Its number in 8 bytes, big-endian, then 8 random ones.")
+    term: Token = Field(default=b"", description="Its number in 8 bytes, big-endian, then an id of 8.")
     since: Count = Field(default=0, description="The first round of that term.")
     round: Count = Field(description="One more than the round of the last commit that the coordinator knows.")
     attempt: Count = Field(description="Counts proposals for this round from 1.")

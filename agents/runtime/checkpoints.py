@@ -4,10 +4,7 @@ from typing import Literal
 
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Signer, detach
-from hushmatch.protocol.records import Record
 from hushmatch.protocol.values import Count, Hash, Model, pack, parse
-
-CHECKPOINT = Record("agent", "checkpoint", bytes)
 
 Pruner = Literal["site", "coordinator"]
 

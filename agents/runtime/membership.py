@@ -12,7 +12,7 @@ from hushmatch.protocol.records import Urgency
 from hushmatch.protocol.rounds.history import FOLLOWED, FORKS, LEFT_TERMS, NUMBERING, History
 from hushmatch.protocol.rounds.standing import Standing
 from hushmatch.protocol.rounds.voter import Voter
-from hushmatch.protocol.sessions.member import Session
+from hushmatch.protocol.sessions.member import VIEWED, Session, Viewed
 from hushmatch.protocol.sessions.tallies import OwnTally
 from hushmatch.protocol.values import pack
 
@@ -32,7 +32,12 @@ class Membership:
             str(self._proof_file),
         )
         self.session = session = Session(
-            services.codec, self.history, services.connection, services.out, services.host.token
+            services.codec,
+            self.history,
+            store.load(VIEWED) or Viewed(),
+            services.connection,
+            services.out,
+            services.host.token,
         )
         self.wiring = Wiring(
             handlers=[

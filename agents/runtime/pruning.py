@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from hushmatch.agents.config.base import CoordinatorConfig
-from hushmatch.agents.runtime.checkpoints import CHECKPOINT, Checkpoint
+from hushmatch.agents.runtime.checkpoints import Checkpoint
 from hushmatch.agents.runtime.round_log import RoundLog
 from hushmatch.protocol.envelope import read_commit
 from hushmatch.protocol.errors import Violation
 from hushmatch.protocol.identity import Signer
-from hushmatch.protocol.records import Urgency
+from hushmatch.protocol.records import Record, Urgency
 
 
 def order_file(store: Path) -> Path:
@@ -18,6 +18,9 @@ def order_file(store: Path) -> Path:
     the other connection begins to copy it back.
     """
     return store.with_name(store.name + ".prune")
+
+
+CHECKPOINT = Record("agent", "checkpoint", bytes)
 
 
 class Pruning:

@@ -9,7 +9,7 @@ HAS_A_STORE = b"This agent has a store.\n"
 
 WAYS_BACK = """\
 For a manager or platform, stop the site and run `hushmatch restore BACKUP SITE`, or start it with an empty store.
-For a device or buyer, an empty store is safe once its coordinator runs, which tells it what it has spent.
+For a device or buyer, an empty store learns what it has spent from its coordinator, unless that has lost it too.
 For a supplier or seller, an empty store loses its receipts; export the other party's with `hushmatch receipts`.
 For an agent of your own, an empty store loses its state and refills its privacy budget; lower that in its config.
 To start with an empty store, run: """

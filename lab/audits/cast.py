@@ -71,14 +71,19 @@ class Cast:
         self.offloads_made = self.asks_made = 0
         self.most_message_bytes = rng.choice([LEAST_PACKET_BYTES, DEFAULT_PACKET_BYTES])
 
-    def config(self, name: str) -> AgentConfig:
+    def enroll(self) -> None:
+        for role in ("supplier", "device", "seller", "buyer", "agent"):
+            self.site.site.enroll(role, [name for name, (own, _) in CAST.items() if own == role])
+        self._configs = {name: self._config(name) for name in self.roles}
+
+    def _config(self, name: str) -> AgentConfig:
         role, settings = self.roles[name]
         config = self.site.config(role, role if name in STANDBYS else name, settings)
         config.broker.max_message_bytes = self.most_message_bytes
         return config
 
     def make(self, name: str) -> Any:
-        config = self.config(name)
+        config = self._configs[name]
         if config.role == "supplier":
             return Supplier(config, {"work": self.handler(name), "store": self.reverse})
         if config.role == "seller":

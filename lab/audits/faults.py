@@ -61,8 +61,8 @@ class Storm:
             broker.fate, broker.max_payload_bytes = partial(self.fate, edge), cast.most_message_bytes
             if narrate:
                 broker.taps.append(lambda topic, payload: self.wire.update(topic.encode() + payload))
+        cast.enroll()
         for name in cast.roles:
-            cast.config(name)
             site.machine(name).power_cuts = self.rng.random() < 0.5
             if not crash and self.rng.random() < 0.25:
                 site.broker.lines[name] = Line(self.rng.choice(RATES), self.rng.choice(RATES), self.rng.choice(TRIPS_S))

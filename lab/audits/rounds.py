@@ -9,7 +9,8 @@ from functools import lru_cache
 from hushmatch.agents.config.base import AgentConfig, CoordinatorConfig
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.errors import ConfigError, StorageError
-from hushmatch.agents.runtime.checkpoints import CHECKPOINT, Checkpoint, Pruner
+from hushmatch.agents.runtime.checkpoints import Checkpoint, Pruner
+from hushmatch.agents.runtime.pruning import CHECKPOINT
 from hushmatch.agents.runtime.round_log import LoggedRound, RoundLog
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.connection import Connection
@@ -22,6 +23,7 @@ from hushmatch.protocol.messages import (
     Welcome,
 )
 from hushmatch.protocol.output import Output
+from hushmatch.protocol.records import Record
 from hushmatch.protocol.revocations import take_revocations
 from hushmatch.protocol.rounds.history import History
 from hushmatch.protocol.sessions.table import SESSION
@@ -33,6 +35,16 @@ HELLO_SHARE = 0.1  # A member that has waited long says `Hello` again after this
 HEARTBEAT_GROWTH = 4
 
 
+class Viewed(NamedTuple):
+    """The newest revocations that came from a coordinator. Passing on any from an edge would show who met there."""
+
+    version: int = 0
+    signed: bytes = b""
+
+
+VIEWED = Record("agent", "viewed revocations", Viewed)
+
+
 def _idle_heartbeat(view: int) -> Heartbeat:
     return Heartbeat(standing=0, as_of=0, free={}, view=view, trip_ms=0, moving=False)
 
@@ -41,7 +53,13 @@ class Session:
     """A role fills in `on_join`, `on_news` and `heartbeat` when it puts its parts together."""
 
     def __init__(
-        self, codec: Codec, history: History, connection: Connection, out: Output, random_bytes: Callable[[int], bytes]
+        self,
+        codec: Codec,
+        history: History,
+        viewed: Viewed,
+        connection: Connection,
+        out: Output,
+        random_bytes: Callable[[int], bytes],
     ) -> None:
         self.state = "greeting"
         self.number = 0
@@ -55,6 +73,7 @@ class Session:
         self._coordinator_role, self._heartbeat_s = COORDINATOR[codec.me.role], heartbeat_s(codec.me.role)
         self.tick_s = self._heartbeat_s  # The role's own timers run at least this often.
         self._terms: Terms | None = None
+        self._viewed = viewed
         self._nonce = random_bytes(16)
         self._serial = self._view = self._its_revocations = 0
         self._connection, self._hello_s = connection, FIRST_HELLO_S
@@ -159,6 +178,9 @@ class Session:
         if view.revocations:
             take_revocations(self._codec, self._out.writes, view.revocations)
             self._its_revocations = Revocations.read(view.revocations, self._codec.site_key).version
+            if self._its_revocations > self._viewed.version:
+                self._viewed = Viewed(self._its_revocations, view.revocations)
+                self._out.writes.save(VIEWED, self._viewed)
         if view.version > self._view:
             self._view = view.version
             for listener in self.on_news:
@@ -195,9 +217,9 @@ class Session:
         self._hello_s = min(2 * self._hello_s, limits.RESEND_S)
 
     def _send_heartbeat(self, now: float) -> None:
-        if self._its_revocations < self._codec.revocations.version and now >= self._pass_on_at:
+        if self._its_revocations < self._viewed.version and now >= self._pass_on_at:
             self._pass_on_at = now + limits.RESEND_S
-            self.tell(RevocationList(signed=(signed := self._codec.signed_revocations)), len(signed))
+            self.tell(RevocationList(signed=self._viewed.signed), len(self._viewed.signed))
         self.tell(self.heartbeat(self._view))
         gap_s = self._heartbeat_s + (HEARTBEAT_GROWTH - 1) * (now - self._stirred_at)
         self._spoke_at, self._speak_at = now, now + min(gap_s, limits.IDLE_HEARTBEAT_S)

@@ -35,7 +35,11 @@ class OwnTally:
     def state(self, name: str, total: int) -> None:
         """For a total that is synced by the end of this turn."""
         if (total := min(total, MAX_INTEGER)) > self._totals.get(name, 0):
+            self._totals.pop(name, None)
             self._totals[name] = self._unconfirmed[name] = total
+            if len(self._totals) > limits.MAX_TOTALS:  # Stated again, an old one would push out a newer.
+                del self._totals[oldest := next(iter(self._totals))]
+                self._unconfirmed.pop(oldest, None)
             self._tell_at, self._gap_s = -math.inf, limits.RESEND_S
 
     def state_once_synced(self, name: str, total: int) -> None:

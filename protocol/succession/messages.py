@@ -11,6 +11,7 @@ class Beacon(Message):
 
     name: Name = Field(description="The standby's name, or the role.")
     term: Token = Field(description="The term that it leads, or empty.")
+    latest: Token = Field(description="The latest term that it has led, or heard a beacon or a `Hello` name.")
     last_commit: bytes = Field(description="The envelope of the last `Commit` that it knows, or empty.")
     revocations: Count = Field(description="The version of its revocations. Whoever has newer ones sends them.")
 

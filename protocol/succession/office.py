@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from hushmatch.protocol import limits
@@ -57,12 +58,13 @@ class Office:
         self._known = known._replace(has_company=known.has_company or is_standby)
         self._chain, self._codec, self._connection, self._out = chain, codec, connection, out
         self._random_bytes = random_bytes
-        self._quiet_since = math.inf
+        self._quiet_since, self._has_led = math.inf, False
         self._echoed_at = self._beacon_at = self._beaconed_at = -math.inf
         actions: dict[str, Callable[..., None]] = {
-            "begin a term": self._begin,
+            "begin a term": partial(self._begin, False),
+            "take over": partial(self._begin, True),
             "end its term": self._end,
-            "stand by": lambda now: out.note("stands by, since another %s leads", codec.me.role),
+            "stand by": lambda now: out.note("stands by, since another %s is ahead of it", codec.me.role),
             "call the voters": self._call_the_voters,
         }
         self._machine = StateMachine(SUCCESSION, "coordinator", actions)
@@ -97,12 +99,15 @@ class Office:
             return
         now = self.others[beacon.name] = envelope.received_at
         self._hear_of(beacon.term, has_company=True)
+        is_ahead = beacon.latest > self._known.latest and not self.leads
         if beacon.term and self.leads:
             later = beacon.term > self._chain.term
             self._machine.fire(self, "a later, live term" if later else "an earlier, live term", now)
         elif beacon.term:
             self._machine.fire(self, "a live term", now)
-        if beacon.term:
+        elif is_ahead:  # It has learned more, so it should be the one to lead.
+            self._machine.fire(self, "another knows a later term", now)
+        if beacon.term or is_ahead:
             self._quiet_since = now
         self._later_round(beacon.last_commit)
         if beacon.revocations < self._codec.revocations.version:
@@ -132,13 +137,19 @@ class Office:
     def _patience_s(self) -> float:
         if self.state == "standing by":
             return limits.TAKE_OVER_S
-        return limits.LISTEN_S if self._known.has_company else ALONE_S
+        return limits.LISTEN_S if self._known.has_company or self._has_led else ALONE_S
 
     def _send_beacon(self, now: float) -> None:
         chain, self._beaconed_at = self._chain, now
         revocations = self._codec.revocations.version
         self.tell_the_others(
-            Beacon(name=self.name, term=chain.term, last_commit=chain.last_commit, revocations=revocations)
+            Beacon(
+                name=self.name,
+                term=chain.term,
+                latest=self._known.latest,
+                last_commit=chain.last_commit,
+                revocations=revocations,
+            )
         )
         if not self.leads:
             self._connection.probe(now)
@@ -170,15 +181,15 @@ class Office:
 
     # Actions
 
-    def _begin(self, now: float) -> None:
-        term = term_after(self._known.latest, self._random_bytes)
+    def _begin(self, takes_over: bool, now: float) -> None:
+        term = term_after(self._known.latest, takes_over, self._random_bytes)
         self._remember(self._known._replace(latest=term, led=term))
         self._out.note("leads term %d, after round %d", number_of(term), self._chain.round)
         self._out.counters["terms"] += 1
         self._change(term, now)
 
     def _end(self, now: float) -> None:
-        self._quiet_since = self._echoed_at = now
+        self._quiet_since, self._echoed_at, self._has_led = now, now, True
         self._change(b"", now)
 
     def _change(self, term: bytes, now: float) -> None:

@@ -12,9 +12,12 @@ def number_of(term: bytes) -> int:
     return int.from_bytes(term[:NUMBER_BYTES])
 
 
-def term_after(term: bytes, random_bytes: Callable[[int], bytes]) -> bytes:
-    """Its id keeps a coordinator that has forgotten a term from ever signing in it again."""
-    return (number_of(term) + 1).to_bytes(NUMBER_BYTES) + random_bytes(ID_BYTES)
+def term_after(term: bytes, takes_over: bool, random_bytes: Callable[[int], bytes]) -> bytes:
+    """Its id keeps a coordinator that has forgotten a term from ever signing in it again.
+
+    One that takes over wins a tie with the coordinator that it replaced, should that return from an old copy.
+    """
+    return (number_of(term) + 1).to_bytes(NUMBER_BYTES) + bytes([takes_over]) + random_bytes(ID_BYTES - 1)
 
 
 def read_term(signed: bytes, sign_key: bytes) -> bytes:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from rig import around, cut_off, driver, echo, on_receiving, on_sending, take, virtual
 
-from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, OffloadError, Task, TaskLost, on
+from hushmatch.agents import Agent, DeadlineExceeded, Device, Message, OffloadError, Platform, Task, TaskLost, on
 from hushmatch.broker.lines import Line
 from hushmatch.conformance.specification import STEP_TABLES
 from hushmatch.lab.audits.faults import run_seed
@@ -159,6 +159,15 @@ async def a_late_proposal_and_a_term_that_ends_in_a_roll_call(site):
     await buying
 
 
+@virtual
+async def coordinators_that_start_together(site):
+    for names, seconds in (["spare"], 6), ([None, "spare"], 3):
+        for name in names:
+            await site.start(Platform(site.config("platform", "platform", {"standby": name})))
+        await asyncio.sleep(seconds)
+        await site.stop("spare")
+
+
 def test_every_row_of_every_table_runs(monkeypatch):
     ran, fire = [], StateMachine.fire
 
@@ -171,6 +180,7 @@ def test_every_row_of_every_table_runs(monkeypatch):
     asks_that_meet_trouble()
     offloads_that_meet_trouble()
     a_lone_voter_whose_link_is_full()
+    coordinators_that_start_together()
     a_late_proposal_and_a_term_that_ends_in_a_roll_call()
     for then in ("leaves", "answers", "reconnects", "is deposed"):
         a_voter_that_speaks_after_the_deadline(then)

@@ -75,7 +75,8 @@ class Work:
             job.began_at = began_at
         self._out.counters["tasks"] += len(jobs)
         self._outcomes.started(jobs, self._turns.now)
-        self.tabs.cover(first.account.device, first.came_direct, len(jobs), first.server.price, self._turns.now)
+        device, lowest = first.account.device, min([job.id for job in jobs])
+        self.tabs.cover(device, first.came_direct, len(jobs), first.server.price, self._turns.now, lowest=lowest)
         self._turns.once_stored(partial(self.runner.run, jobs))
 
     def cancel(self, job: Job) -> None:

@@ -4,6 +4,7 @@ Receipts are written without a sync. A power cut loses a store's writes from som
 so a tab that is still there at the next start covers every receipt that may be gone.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,6 +44,7 @@ TABS = Shelf("tabs", Way, Tab)
 
 @dataclass(slots=True)
 class OpenTab:
+    first: int
     ahead: int
     left: int
     price: int
@@ -74,17 +76,22 @@ class Tabs:
             self._store.delete(TABS, way)
             yield way.direct, tab
 
-    def cover(self, party: Peer, direct: bool, count: int, price: int, now: float, edge: str = "") -> None:
-        """Call this in the turn that sends or starts `count` of the unsettled ids. Only one call in many syncs."""
+    def cover(
+        self, party: Peer, direct: bool, count: int, price: int, now: float, edge: str = "", lowest: float = math.inf
+    ) -> None:
+        """Call this in the turn that sends or starts `count` of the unsettled ids. Only one call in many syncs.
+
+        Where ids can come out of order, pass the `lowest` of them.
+        """
         ahead = LEAST_AHEAD
         if tab := self._open.get((party, direct)):
             tab.left, tab.used_at = tab.left - count, now
-            if tab.left >= 0 and price <= tab.price and now - tab.opened_at < LIFE_S:
+            if tab.left >= 0 and price <= tab.price and lowest >= tab.first and now - tab.opened_at < LIFE_S:
                 return
             price, is_brisk = max(price, tab.price), now - tab.opened_at < BRISK_S
             ahead = min(MOST_AHEAD, 2 * tab.ahead) if is_brisk else max(LEAST_AHEAD, tab.ahead // 2)
         if ids := self._unsettled(party, direct):
-            self._open[party, direct] = OpenTab(ahead, ahead, price, now, now)
+            self._open[party, direct] = OpenTab(min(ids), ahead, ahead, price, now, now)
             stored = Tab(party.name, party.credential, edge, min(ids), len(ids) + ahead, price, self._wall_s())
             self._store.put(TABS, Way(party.sign_key, direct), stored)
 

@@ -37,6 +37,7 @@ class Spending(NamedTuple):
     places: int = 0
     used: Sequence[str] = ()
     since_round: int = 0
+    capped_at_s: float | None = None
 
 
 SPENDING = Shelf("purchases", str, Spending)
@@ -58,6 +59,7 @@ class Purchase:
     places: int = 0  # Until then, this many of the period's places are unfilled, or have failed.
     used: list[str] = field(default_factory=list)  # The period has matched these sellers.
     since_round: int = 0  # It began with this round.
+    capped_at_s: float | None = None  # It was last bought under a `max_spend` at this time on the ledger's clock.
     unsold: bool = False
     task: Task | None = None
     call: BuyCall | None = None
@@ -109,8 +111,8 @@ class Purchases:
 
     def __init__(self, store: Store, clock: Clock, out: Output) -> None:
         self.by_id = defaultdict[str, Purchase](Purchase)
-        for id, (spent, due_s, places, used, since_round) in store.items(SPENDING):
-            self.by_id[id] = Purchase(spent, due_s, places, list(used), since_round)
+        for id, (spent, due_s, places, used, since_round, capped_at_s) in store.items(SPENDING):
+            self.by_id[id] = Purchase(spent, due_s, places, list(used), since_round, capped_at_s)
         self.bought: dict[str, Purchase] = {}
         self.changed = True
         self.on_open: Callable[[str], None] = lambda id: None
@@ -126,6 +128,7 @@ class Purchases:
                 purchase.call.changed.set()
             self.bought[task.listing.id] = purchase
             purchase.task, purchase.call, purchase.unmatched_since = task, call, now
+            purchase.capped_at_s = None if task.max_spend is None else self._clock.now_s()
             if purchase.paid and task.max_spend is not None:
                 self.on_open(task.listing.id)
                 self._save(task.listing.id, Urgency.SYNCED)
@@ -170,6 +173,7 @@ class Purchases:
 
     def add_forgotten(self, id: str, amount: int) -> None:
         (purchase := self.by_id[id]).spent += amount
+        purchase.capped_at_s = self._clock.now_s()
         self._save(id, Urgency.SYNCED)
         if purchase.call:
             purchase.call.changed.set()
@@ -206,4 +210,5 @@ class Purchases:
 
     def _save(self, id: str, urgency: Urgency) -> None:
         p = self.by_id[id]
-        self._store.put(SPENDING, id, Spending(p.spent, p.due_s, p.places, p.used, p.since_round), urgency)
+        spending = Spending(p.spent, p.due_s, p.places, p.used, p.since_round, p.capped_at_s)
+        self._store.put(SPENDING, id, spending, urgency)

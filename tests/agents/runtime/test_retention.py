@@ -6,8 +6,8 @@ import pytest
 from rig import chain, driver, take, virtual
 
 from hushmatch.agents.runtime import round_log
-from hushmatch.agents.runtime.checkpoints import CHECKPOINT, Checkpoint
-from hushmatch.agents.runtime.pruning import order_file
+from hushmatch.agents.runtime.checkpoints import Checkpoint
+from hushmatch.agents.runtime.pruning import CHECKPOINT, order_file
 from hushmatch.agents.runtime.store import Store
 from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.protocol.identity import Signer

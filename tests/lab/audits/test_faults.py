@@ -172,7 +172,7 @@ def fail_over_at_once(patch):
 
 
 def sign_in_a_forgotten_term(patch):
-    patch.setattr(office, "term_after", lambda term, random_bytes: (1).to_bytes(8) + bytes(8))
+    patch.setattr(office, "term_after", lambda *_: (1).to_bytes(8) + bytes(8))
     ignore_members_last_commits(patch)
 
 

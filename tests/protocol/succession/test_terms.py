@@ -5,12 +5,13 @@ import contextlib
 import itertools
 
 import pytest
+from accounting import Offloading
 from rig import HERE, INF, chain, counters, cut_off, driver, echo, now, on_receiving, on_sending, take, virtual
 
 from hushmatch.agents import Buyer, Device, IdentityInUse, Manager, Platform, Revoked, Seller, Task
 from hushmatch.agents.offloading.manager.parts import LEARNED
 from hushmatch.lab.audits.rounds import LogAudit
-from hushmatch.protocol.messages import Commit, RevocationList, Welcome
+from hushmatch.protocol.messages import Commit, RevocationList, View, Welcome
 from hushmatch.protocol.offloading.messages import Requests
 
 AIR = Task("air")
@@ -170,6 +171,68 @@ async def test_a_flapping_link_causes_no_duel(site, flapping, down_s, up_s):
         await asyncio.sleep(5)
     assert sum(counters(agent)["terms"] for agent in agents) <= (2 if flapping == "platform" else 1)
     assert seen[-1][0] > now() - 1 and [office(agent).leads for agent in agents].count(True) == 1
+
+
+@pytest.mark.parametrize("store", ["lost", "older than the standby", "kept"])
+@pytest.mark.parametrize("delay_s", [0.001, 0.05, 0.3])
+@virtual
+async def test_whatever_its_store_and_the_distance_the_first_does_not_depose_its_standby(site, store, delay_s):
+    site.broker.fate = lambda one, other, *_: [delay_s if "spare" in (one.name, other.name) else 0.001]
+    await start(site, "platform")
+    await asyncio.sleep(1)
+    copies = {"lost": None, "older than the standby": copy_of(site, "platform")}
+    spare = await start(site, "platform", "spare")
+    await site.seller({"air": reading}, "ann")
+    await asyncio.sleep(3)
+    await roll_back(site, "platform", copies.get(store, copy_of(site, "platform")))
+    await asyncio.sleep(20.3)
+    first = await start(site, "platform")
+    await asyncio.sleep(10)
+    assert (office(first).state, office(spare).state, counters(spare)["terms"]) == ("standing by", "leading", 1)
+
+
+@virtual
+async def test_when_both_start_the_one_that_led_last_leads(site):
+    await start(site, "platform")
+    await start(site, "platform", "spare")
+    await asyncio.sleep(2)
+    await site.crash("platform")
+    await asyncio.sleep(8)
+    await site.crash("spare")
+    agents = [await start(site, "platform", name) for name in (None, "spare")]
+    await asyncio.sleep(6)
+    assert [office(agent).state for agent in agents] == ["standing by", "leading"]
+
+
+@virtual
+async def test_a_buyer_tells_a_restored_platform_of_tasks_that_it_has_finished(site):
+    await start(site, "platform")
+    await site.seller({"air": reading}, "ann")
+    task, buyer = Task("air", price=1, max_spend=5), await site.buyer("city")
+    copies = {name: copy_of(site, name) for name in ("platform", "city")}
+    assert len([delivery async for delivery in buyer.buy(task)]) == 5
+    await site.stop("city")
+    await roll_back(site, "platform", copies["platform"])
+    await start(site, "platform")
+    await site.buyer("city")
+    await asyncio.sleep(5)
+    await roll_back(site, "city", copies["city"])
+    assert [delivery async for delivery in (await site.buyer("city")).buy(task)] == []
+
+
+@virtual
+async def test_revocations_that_came_through_an_edge_are_not_passed_to_the_manager(site):
+    market, passed_on = await Offloading(site, True).start(), []
+    await market.trade(3)
+    manager, device = site.agents["manager"], site.agents["pi"]
+    on_receiving(device, View, lambda *_: None)
+    on_receiving(manager, RevocationList, lambda handle, envelope, _: passed_on.append(envelope.sender.name))
+    site.config("device", "thief")
+    site.site.revoke(["thief"])
+    await asyncio.sleep(400)
+    await market.trade(1)
+    await asyncio.sleep(400)
+    assert driver(device).services.codec.revocations.version and not passed_on
 
 
 @virtual

@@ -12,7 +12,7 @@ from hushmatch.agents.runtime.receipts.tabs import LEAST_AHEAD, LIFE_S, TABS
 from hushmatch.agents.runtime.store import Store
 from hushmatch.protocol import envelope
 from hushmatch.protocol.limits import PRICE_SCALE
-from hushmatch.protocol.offloading.messages import Results
+from hushmatch.protocol.offloading.messages import Results, Tasks
 from hushmatch.protocol.receipts import Charge, Recall, Statement
 from hushmatch.protocol.trading.messages import Receipt
 
@@ -351,3 +351,20 @@ async def test_a_device_does_not_go_back_to_an_edge_that_it_no_longer_trusts(sit
     await market.start("pi")
     await asyncio.sleep(60)
     assert doubts(site, "pi") and not counters(site.agents["pi"])["edge_connections"]
+
+
+@virtual
+async def test_a_task_that_was_overtaken_is_covered_too(site):
+    market = await Offloading(site).start()
+    device, sent = site.agents["pi"], iter([None])
+    await device.offload("echo", b"", HERE)
+    await asyncio.sleep(700)
+    on_sending(device, Tasks, lambda tasks: next(sent, tasks))
+    overtaken = asyncio.create_task(device.offload("echo", b"", HERE))
+    await asyncio.sleep(0.1)
+    await asyncio.gather(device.offload("echo", b"", HERE), overtaken)
+    await asyncio.sleep(0.05)
+    await cut_power(site, "acme")
+    await market.start("acme")
+    await asyncio.sleep(60)
+    assert total(site, "acme") == total(site, "pi")
