@@ -38,7 +38,7 @@ class Leader:
 
     def begin_term(self, round: int, head: bytes) -> None:
         """Go on from this round and its record. The subject learns of the term from its next `Welcome`."""
-        self.term, self.since = term_after(self.term, os.urandom), round + 1
+        self.term, self.since = term_after(self.term, False, os.urandom), round + 1
         self.round, self.head, self.last_commit, self.attempt = round, head, b"", 0
 
     def signed_term(self, term: bytes) -> bytes:

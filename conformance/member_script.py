@@ -94,7 +94,7 @@ class MemberScript(Leader):
         with stage.checking("TRM-2", vital=True):
             boss.send(self.welcome(hello.nonce, 1, term=self.signed_term(earlier)))
             await self.still_outside("after a Welcome of an earlier term")
-            boss.send(self.welcome(hello.nonce, 2, term=bytes(64) + term_after(self.term, os.urandom)))
+            boss.send(self.welcome(hello.nonce, 2, term=bytes(64) + term_after(self.term, False, os.urandom)))
             await self.still_outside("after a Welcome whose term is not signed")
         await self.admit()
         with stage.checking("TRM-3", vital=True):

@@ -23,6 +23,8 @@ NAME_RULE = "a name has up to 40 letters, digits, hyphens and underscores, and s
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
+        if path.suffix == ".db":
+            raise ConfigError(f"{path} is a store; give its agent's config, such as {path.with_suffix('.toml')}")
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path}: a config may hold at most {MAX_BYTES >> 20} MiB")
         return _parse_toml(path.read_text("utf-8-sig"), path)

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import zipfile
+import zlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from hushmatch.agents.site.site import Site
 from hushmatch.agents.site.stores import coordinator_paths, store_of
 from hushmatch.broker import locks
 from hushmatch.broker.files import flush_folder, flush_to_disk, scratch_folder
+from hushmatch.protocol.identity import Signer
 
 
 def back_up(site: Site, file: Path) -> list[str]:
@@ -66,5 +69,13 @@ def _require_replaceable(site: Site, file: Path) -> None:
         raise ConfigError(f"there is no folder {file.parent} to write the backup in")
     if file.exists() and not file.is_file():
         raise ConfigError(f"{file} is not a plain file; name the file to write, such as site.backup")
-    if file.exists() and file.is_relative_to(site.folder.resolve()) and not backup_file.is_backup(file):
-        raise ConfigError(f"{file} is one of the site's own files; name another, best on another disk")
+    if not file.exists() or not (file.stat().st_size or file.is_relative_to(site.folder.resolve())):
+        return
+    if not backup_file.is_backup(file):
+        whose = (
+            "one of the site's own files" if file.is_relative_to(site.folder.resolve()) else "there, and is no backup"
+        )
+        raise ConfigError(f"{file} is {whose}; name another, best on another disk")
+    with contextlib.suppress(zipfile.BadZipFile, KeyError, zlib.error), zipfile.ZipFile(file) as earlier:
+        if Signer(earlier.read("authority/site.key")).public != site.signer.public:
+            raise ConfigError(f"{file} is a backup of another site; name another file, so that no key is lost")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from hushmatch.agents.config.file import read_toml
+from hushmatch.agents.config.file import load_config, read_toml
 from hushmatch.agents.errors import ConfigError, StorageError
 from hushmatch.agents.runtime import store_files
 from hushmatch.agents.runtime.pruning import order_file
@@ -33,6 +33,7 @@ from hushmatch.broker.files import (
     write_private,
 )
 from hushmatch.protocol.identity import Signer
+from hushmatch.protocol.topics import COORDINATOR
 
 
 def restore(file: Path, folder: Path) -> tuple[datetime, list[str]]:
@@ -125,10 +126,14 @@ class _Restoring:
         self._notes += _guard_budgets(site, agents)
         self._notes += _missing_files(site)
         if self._undone:
-            self._notes.append(f"These had changed since the backup, and are as they were then: {_some(self._undone)}.")
+            self._notes.append(f"Changes since the backup have been undone in: {_some(self._undone)}.")
         if self._replaced:
             self._notes.append(f"What was replaced is in {self._replaced}.")
         if not self._had_register:
+            self._notes.append(
+                "Revoke again whoever was revoked since the backup. Otherwise they are let in until a member that "
+                "knows of it rejoins. A device or buyer whose store is lost too forgets what it has spent since."
+            )
             self._notes.append(
                 f"For agents enrolled since the backup, run `hushmatch readmit {self._folder} CONFIG...`. Until then "
                 "the site cannot revoke them, and its broker's access rules leave them out."
@@ -136,14 +141,19 @@ class _Restoring:
         return self._notes
 
     def _keep_later_keys(self) -> None:
-        """A name that has been enrolled again keeps the folder's config and store, which go with its new key."""
+        """A name that has been enrolled again keeps the folder's config and store, which go with its new key.
+
+        A member keeps a config that works, too, since its limits may have been lowered since.
+        """
         revoked = {agent.sign_key for agent in self._agents if agent.revoked}
         for config in self._scratch.glob("*/*.toml"):
             present = self._folder / config.relative_to(self._scratch)
             if present.exists() and present.read_bytes() != config.read_bytes():
                 with contextlib.suppress(ConfigError):
                     key, later = (encode(credential_in(c, self._site_key).sign_key) for c in (config, present))
-                    if later != key and later not in revoked:
+                    if later == key and load_config(present).role in (*COORDINATOR, "agent"):
+                        config.unlink()
+                    elif later != key and later not in revoked:
                         for unwanted in (
                             config,
                             config.with_suffix(".key"),

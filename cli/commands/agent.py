@@ -127,7 +127,9 @@ def receipts(
     if start and end and start >= end:
         raise typer.BadParameter("it must be after --since, as the period ends just before it", param_hint="--until")
     columns = accounts.TOTAL_COLUMNS if totals else accounts.RECEIPT_COLUMNS
-    rows = (accounts.owed if totals else accounts.receipts)(load_config(config), start, end)
+    rows = (accounts.owed if totals else accounts.receipts)(loaded := load_config(config), start, end)
+    if not loaded.store.exists():
+        print(f"There is no store at {loaded.store}, so this agent has not run from here.", file=sys.stderr)
     if as_json:
         return print_json([dict(zip(columns, row, strict=True)) for row in rows])
     first = next(rows, None)  # Any error then comes before any output.

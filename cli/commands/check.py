@@ -100,7 +100,8 @@ def rounds(site: SiteArgument, as_json: JsonOption = False) -> None:
     if as_json:
         print_json({"ok": ok, "logs": [asdict(verdict) for verdict in verdicts]})
     for v in () if as_json else verdicts:
-        held = f"rounds {v.first_round:,} to {v.last_round:,} hold" if v.last_round else "no rounds are stored here"
+        held = f"{'its rounds from' if v.gaps else 'rounds'} {v.first_round:,} to {v.last_round:,} hold"
+        held = held if v.last_round else "no rounds are stored here"
         print(
             f"{v.zone} {v.coordinator}: "
             + (f"round {v.bad_round} is the first bad one: {v.problem}" if v.problem else held)

@@ -55,7 +55,7 @@ class Continuity:
         ahead = [(name, header) for name, header, _ in self.witnessed if header.round > self.round]
         if name := next((name for name, header in ahead if header.term == led), ""):
             raise Violation("missing", f"the log ends, but {name} holds a later commit")
-        if ahead:
+        if ahead and (self.round or led):  # A standby that has never led is not expected to hold any.
             self.gaps.append(f"a gap at the end: {_rounds(self.round + 1, max(header.round for _, header in ahead))}")
 
 

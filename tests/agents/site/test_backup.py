@@ -107,6 +107,25 @@ def test_a_backup_overwrites_nothing_of_the_site(site, name):
         back_up(site, site.folder / name)
 
 
+def test_a_backup_replaces_only_an_earlier_one_of_its_site(site, backup, tmp_path):
+    other = Site.create(tmp_path / "other", {"urls": ["mqtts://127.0.0.1:1"]})
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    before = backup.read_bytes()
+    for file, words in (backup, "a backup of another site"), (notes, "is no backup"):
+        with pytest.raises(ConfigError, match=words):
+            back_up(other, file)
+    assert (backup.read_bytes(), notes.read_text()) == (before, "mine")
+    back_up(site, backup)
+    assert backup.read_bytes() != before
+
+
+def test_a_restore_raises_no_members_limit_but_mends_a_broken_config(site, backup):
+    site.path("pi").write_text(site.path("pi").read_text().replace("daily_budget = 9.0", "daily_budget = 3.0"))
+    site.path("a").write_text(site.path("a").read_text().replace("daily_budget", "budgie"))
+    restore(backup, site.folder)
+    assert [load_config(site.path(name)).daily_budget for name in ("pi", "a")] == [3, 9]
+
+
 def test_memory_does_not_grow_with_the_stores(site, tmp_path):
     with closing(sqlite3.connect(site.folder / "agents/platform.db")) as database, database:
         database.executemany("INSERT INTO rounds VALUES (?, x'', zeroblob(1000000), x'')", [(n,) for n in range(40)])
