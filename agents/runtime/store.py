@@ -162,9 +162,9 @@ class Store(Writes):
 
     def put_packed(self, shelf: str, key: bytes, data: bytes | None) -> None:
         if data is None:
-            self.execute(_DELETE, (shelf, key), Urgency.WRITTEN)
+            self.execute(_DELETE, (shelf, key))
         else:
-            self.execute(_PUT, (shelf, key, zlib.crc32(data), data), Urgency.WRITTEN)
+            self.execute(_PUT, (shelf, key, zlib.crc32(data), data))
 
     def keys[K: Hashable, V](self, shelf: Shelf[K, V]) -> list[K]:
         rows = self.query("SELECT key FROM state WHERE shelf = ?", shelf.name)
