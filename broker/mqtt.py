@@ -36,7 +36,6 @@ class MqttLink:
         self._addresses = random.sample(settings.addresses, len(settings.urls))
         self._password = settings.password()
         self._tls = settings.tls_context() if any(address.tls for address in self._addresses) else None
-        self._client_id = "hushmatch" + secrets.token_hex(7)  # A broker drops a stale connection that has the same.
         self._history, self._refused_bytes = History(), 0
         self._connection: Connection | None = None
 
@@ -62,9 +61,14 @@ class MqttLink:
 
     async def run(self, subscriptions: Sequence[str], receiver: Receiver, will_topic: str = "") -> None:
         will = (will_topic, WILL) if will_topic else None
-        login = Login(self._client_id, self._keepalive_s, will, self._settings.username, self._password)
+        # A broker drops a stale connection that has the same id. But RabbitMQ 3.10 names a client's queue for its id,
+        # and in clearing up after a dead node it would delete the queue that the client has just made on another.
+        logins = [
+            Login("hushmatch" + secrets.token_hex(7), self._keepalive_s, will, self._settings.username, self._password)
+            for _ in self._addresses
+        ]
         retry_s = FIRST_RETRY_S
-        for address in itertools.cycle(self._addresses):
+        for address, login in itertools.cycle(zip(self._addresses, logins, strict=True)):
             try:
                 cause = await self._serve(address, login, subscriptions, receiver)
                 retry_s = FIRST_RETRY_S

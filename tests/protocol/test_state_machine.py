@@ -160,12 +160,17 @@ async def a_late_proposal_and_a_term_that_ends_in_a_roll_call(site):
 
 
 @virtual
-async def coordinators_that_start_together(site):
+async def coordinators_that_start_together_or_are_split(site):
     for names, seconds in (["spare"], 6), ([None, "spare"], 3):
         for name in names:
             await site.start(Platform(site.config("platform", "platform", {"standby": name})))
         await asyncio.sleep(seconds)
         await site.stop("spare")
+    await site.start(Platform(site.config("platform", "platform", {"standby": "spare"})))
+    site.broker.fate = lambda one, other, *_: [0.001] * (one.name == other.name)
+    await asyncio.sleep(8)
+    site.broker.fate = lambda *_: [0.001]  # Both lead by now.
+    await asyncio.sleep(3)
 
 
 def test_every_row_of_every_table_runs(monkeypatch):
@@ -180,7 +185,7 @@ def test_every_row_of_every_table_runs(monkeypatch):
     asks_that_meet_trouble()
     offloads_that_meet_trouble()
     a_lone_voter_whose_link_is_full()
-    coordinators_that_start_together()
+    coordinators_that_start_together_or_are_split()
     a_late_proposal_and_a_term_that_ends_in_a_roll_call()
     for then in ("leaves", "answers", "reconnects", "is deposed"):
         a_voter_that_speaks_after_the_deadline(then)

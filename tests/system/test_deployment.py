@@ -212,7 +212,7 @@ def test_the_broker_runs_for_a_user_who_is_not_root_and_says_how_to_install_mosq
         as_nobody = (
             "import os, encodings.idna, encodings.utf_8_sig, hushmatch.agents.site; from "
             "hushmatch.cli.main import main; import "
-            "resource; os.setuid(65534); main()"
+            "resource, tomllib._re, urllib.request; os.setuid(65534); main()"
         )
         processes.start(sys.executable, "-c", as_nobody, "broker", site.folder, cwd=folder)
         wait_until(lambda: listening(port))

@@ -17,7 +17,7 @@ NET_BIND_SERVICE = 1 << 10
 
 # Python may be installed where only root can read it, so everything is imported before the user changes.
 AS_NOBODY = """
-import encodings.idna, encodings.utf_8_sig, fcntl, os, resource, hushmatch.agents.site
+import encodings.idna, encodings.utf_8_sig, fcntl, os, resource, tomllib._re, urllib.request, hushmatch.agents.site
 from hushmatch.cli.main import main
 os.setuid(65534)
 main()

@@ -224,8 +224,8 @@ async def test_the_programs_on_its_sdk_page_still_run(release, processes, monkey
 def test_an_agent_of_either_release_is_told_to_upgrade_by_a_coordinator_of_the_other(release, processes):
     site = processes.site()
     [old, new] = site.enroll("supplier", ["old", "new"], {"handlers": {"echo": ["cat"]}})
-    for config in (old, new):  # The first release's suppliers had no features.
-        config.write_text(re.sub(r"(?m)^features = (.*\]$|\[\n(.*\n)*?\]$)", "", config.read_text()))
+    for config in (old, new):  # The first release's suppliers had neither features nor keep_ keys.
+        config.write_text(re.sub(r"(?m)^features = (.*\]$|\[\n(.*\n)*?\]$)|^keep_.*", "", config.read_text()))
     site.path("manager").write_text(re.sub(r"(?m)^keep_rounds_.*", "", site.path("manager").read_text()))
 
     def first_release(config):
