@@ -27,7 +27,7 @@ class MemoryBroker:
         self.max_payload_bytes = math.inf  # Larger messages vanish.
         self.edges: defaultdict[str, MemoryBroker] = defaultdict(_unstarted)  # These are suppliers' own, by URL.
         self._sent = 0
-        self.subscribers: dict[MemoryLink, tuple[str, ...]] = {}
+        self.subscribers: dict[MemoryLink, Sequence[str]] = {}
         self._routes: dict[str, list[MemoryLink]] = {}
 
     def link(self, name: str = "") -> MemoryLink:
@@ -44,7 +44,7 @@ class MemoryBroker:
     def subscribe(self, link: MemoryLink, subscriptions: Sequence[str]) -> None:
         self.subscribers.pop(link, None)
         if subscriptions:
-            self.subscribers[link] = tuple(subscriptions)
+            self.subscribers[link] = subscriptions
         self._routes.clear()
 
     def route(self, sender: MemoryLink, topic: str, payload: bytes) -> None:
@@ -53,7 +53,9 @@ class MemoryBroker:
         for tap in self.taps:
             tap(topic, payload)
         if (links := self._routes.get(topic)) is None:
-            links = [link for link, filters in self.subscribers.items() if _is_matched(topic, filters)]
+            links = [
+                link for link, filters in self.subscribers.items() if any(topic_matches_sub(f, topic) for f in filters)
+            ]
             self._routes[topic] = links
         for link in links:
             for delay_s in self.fate(sender, link, topic, payload):
@@ -65,13 +67,6 @@ class MemoryBroker:
             asyncio.get_running_loop().call_later(delay_s + self._sent % 10**6 * 1e-12, callback, *arguments)
         else:
             asyncio.get_running_loop().call_soon(callback, *arguments)
-
-
-def _is_matched(topic: str, filters: tuple[str, ...]) -> bool:
-    """Comparing the recipients first spares nearly all of paho's slow matching."""
-    recipient = topic.split("/")[-3:-2]
-    likely = (f for f in filters if "#" in f or f.split("/")[-3:-2] in (recipient, ["+"]))
-    return any(topic_matches_sub(f, topic) for f in likely)
 
 
 def _unstarted() -> MemoryBroker:

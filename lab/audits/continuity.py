@@ -7,13 +7,17 @@ from hushmatch.protocol.succession.term import number_of
 
 
 class Continuity:
-    """`round` and `record` are the last that passed. `witnessed` has commits that members kept, with their names."""
+    """`round` and `record` are the last that passed."""
 
-    def __init__(self, round: int, record: bytes, witnessed: list[tuple[str, Header, bytes]]) -> None:
-        self.round, self._record, self.witnessed = round, record, witnessed
+    def __init__(self, round: int, record: bytes) -> None:
+        self.round, self._record = round, record
         self.gaps: list[str] = []
         self._last: Header | None = None
-        self._by_round: dict[int, list[tuple[str, Header]]] | None = None
+        self._witnessed: dict[int, list[tuple[str, Header, bytes]]] = {}
+
+    def witness(self, name: str, header: Header, signed: bytes) -> None:
+        """Note a commit that this member kept."""
+        self._witnessed.setdefault(header.round, []).append((name, header, signed))
 
     def reach(self, header: Header) -> None:
         """Go to just before this header, or refuse it."""
@@ -30,12 +34,8 @@ class Continuity:
             raise Violation("chain", "it does not follow the round before")
 
     def take(self, header: Header) -> None:
-        if self._by_round is None:
-            self._by_round = {}
-            for name, other, _ in self.witnessed:
-                self._by_round.setdefault(other.round, []).append((name, other))
         record, others = header.hash(), {}
-        for name, other in self._by_round.get(header.round, ()):
+        for name, other, _ in self._witnessed.get(header.round, ()):
             if other.term != header.term:
                 others[number_of(other.term)] = name
             elif other.hash() != record:
@@ -46,13 +46,13 @@ class Continuity:
 
     def end(self, led: bytes) -> None:
         """`led` is the last term that the log's coordinator led. Only a later start excuses missing rounds of it."""
-        witness = Witness()
-        for name, header, signed in self.witnessed:
+        witness, witnessed = Witness(), [kept for alike in self._witnessed.values() for kept in alike]
+        for name, header, signed in witnessed:
             try:
                 witness.see(header, signed)
             except ForkDetected:
                 raise Violation("fork", f"{name} holds a second history of round {header.round}") from None
-        ahead = [(name, header) for name, header, _ in self.witnessed if header.round > self.round]
+        ahead = [(name, header) for name, header, _ in witnessed if header.round > self.round]
         if name := next((name for name, header in ahead if header.term == led), ""):
             raise Violation("missing", f"the log ends, but {name} holds a later commit")
         if ahead and (self.round or led):  # A standby that has never led is not expected to hold any.

@@ -57,13 +57,14 @@ class LogAudit:
     ) -> Verdict:
         """`witnessed` holds commits that members kept, read before this call. They expose a log that was cut short."""
         me, last = self._me, self.log.span()[1]
-        first, chain = 1, Continuity(0, NOTHING, [])
+        first, chain = 1, Continuity(0, NOTHING)
         try:
             checkpoint = self._checkpoint()
             first, last = checkpoint.round + 1, max(last, checkpoint.round)
-            chain = Continuity(checkpoint.round, checkpoint.record, [])
+            chain = Continuity(checkpoint.round, checkpoint.record)
             self._read_credentials()
-            chain.witnessed += [(name, read_commit(signed, me.sign_key), signed) for name, signed in witnessed]
+            for name, signed in witnessed:
+                chain.witness(name, read_commit(signed, me.sign_key), signed)
             for logged in self.log.rounds(first, last):
                 chain.reach(header := self._header(logged))
                 self._check(logged, header)
