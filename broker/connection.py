@@ -85,6 +85,14 @@ class Connection(asyncio.Protocol):
             packet += PINGREQ
         self._send(packet)
 
+    async def publish_confirmed(self, topic: str, payload: bytes) -> None:
+        """Return once the broker has read it."""
+        self.publish(topic, payload)
+        self._ping()
+        asked = self._liveness.asked
+        while self._liveness.answers < asked:
+            await asyncio.sleep(TICK_S)
+
     async def leave(self, patience_s: float) -> None:
         """Send DISCONNECT behind all else, so that there is no will. Closing first could make the broker miss it."""
         self._leaving = True

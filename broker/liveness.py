@@ -32,6 +32,7 @@ class _Stretch(NamedTuple):
 
 class Liveness:
     def __init__(self, history: History) -> None:
+        self.answers = 0
         self.heard = False  # The connection sets this whenever it reads.
         self._history = history
         self._unconfirmed: deque[_Stretch] = deque()
@@ -46,6 +47,10 @@ class Liveness:
         """The size of an unconfirmed message that is larger than any that has got through, or 0."""
         largest = max((stretch.largest_bytes for stretch in self._unconfirmed), default=0)
         return largest if largest > self._history.largest_bytes else 0
+
+    @property
+    def asked(self) -> int:
+        return self.answers + len(self._unconfirmed)
 
     def publishing(self, size: int) -> tuple[bool, bool]:
         """Whether a ping must go before this message, and whether one must go behind it."""
@@ -72,6 +77,7 @@ class Liveness:
     def answered(self) -> None:
         if not self._unconfirmed:
             return
+        self.answers += 1
         stretch, history = self._unconfirmed.popleft(), self._history
         history.largest_bytes = max(history.largest_bytes, stretch.largest_bytes)
         if stretch.total_bytes >= STRIDE_BYTES:

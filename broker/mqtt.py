@@ -12,11 +12,13 @@ from pathlib import Path
 import aiohappyeyeballs
 
 from hushmatch.broker.connection import Connection
+from hushmatch.broker.delivery_check import CHECK, DeliveryCheck
 from hushmatch.broker.link import Receiver
 from hushmatch.broker.liveness import History, Liveness
 from hushmatch.broker.packets import Login
 from hushmatch.broker.resolver import resolve
 from hushmatch.broker.settings import Address, BrokerSettings
+from hushmatch.protocol.connection import DEAF
 from hushmatch.protocol.topics import WILL
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.05, 1.0
@@ -29,9 +31,15 @@ REFUSED_SUBSCRIPTION = "the broker refuses the subscription to"
 
 
 class MqttLink:
-    """Connects to the first of several addresses that answers, starting from a random one."""
+    """Connects to the first of several addresses that answers, starting from a random one.
 
-    def __init__(self, settings: BrokerSettings, keepalive_s: int = 5, socket_file: Path | None = None) -> None:
+    If it subscribes to `own_topic`, it checks there that the broker still delivers.
+    """
+
+    def __init__(
+        self, settings: BrokerSettings, keepalive_s: int = 5, socket_file: Path | None = None, own_topic: str = ""
+    ) -> None:
+        self._check = DeliveryCheck(own_topic)
         self._settings, self._keepalive_s, self._socket_file = settings, keepalive_s, socket_file
         self._addresses = random.sample(settings.addresses, len(settings.urls))
         self._password = settings.password()
@@ -53,6 +61,8 @@ class MqttLink:
     def publish(self, topic: str, payload: bytes) -> None:
         if self._connection:
             self._connection.publish(topic, payload)
+            if topic == self._check.own_topic:
+                self._check.expected.set()
 
     def break_off(self) -> None:
         """End this connection as a crash would. The link then makes another."""
@@ -82,7 +92,7 @@ class MqttLink:
         """Say why a connection ended, or raise `OSError` if it never came up."""
         liveness = Liveness(self._history)
         tls = self._tls if address.tls else None
-        factory = partial(Connection, address, tls, liveness, login, receiver.on_message)
+        factory = partial(Connection, address, tls, liveness, login, partial(self._deliver, receiver))
         loop = asyncio.get_running_loop()
         if self._socket_file:
             _, connection = await loop.create_unix_connection(factory, str(self._socket_file))
@@ -92,7 +102,7 @@ class MqttLink:
             await _log_in(connection, subscriptions)
             self._connection = connection
             receiver.on_link_up()
-            reason = await asyncio.shield(connection.ended)
+            reason = await self._until_ended(connection, self._check.own_topic in subscriptions)
         except asyncio.CancelledError, _Refused:
             patience_s, self._connection = LEAVE_S if self._connection else 0, None
             await connection.leave(patience_s)
@@ -106,6 +116,23 @@ class MqttLink:
             return HUNG_UP
         self._refused_bytes = liveness.suspect_bytes
         return self.size_problem
+
+    async def _until_ended(self, connection: Connection, can_check: bool) -> Exception:
+        async def end_if_deaf() -> None:
+            if can_check:
+                await self._check.until_deaf(connection.publish_confirmed)
+                connection.end(ConnectionError(DEAF))
+
+        async with asyncio.TaskGroup() as group:
+            checking = group.create_task(end_if_deaf())
+            reason = await asyncio.shield(connection.ended)
+            checking.cancel()
+        return reason
+
+    def _deliver(self, receiver: Receiver, topic: str, payload: bytes) -> None:
+        self._check.delivered = True
+        if payload != CHECK or topic != self._check.own_topic:
+            receiver.on_message(topic, payload)
 
 
 class _Refused(ConnectionError):

@@ -8,6 +8,7 @@ from hushmatch.protocol.errors import BrokerUnreachable, IdentityInUse
 from hushmatch.protocol.output import Output
 
 ECHO, STARTING, TAKEN = b"e", b"s", b"t"
+DEAF = "it took the connection but delivers nothing; check its access rules and the topic prefix"
 RETRY_S = 0.25
 REMEMBERED_PROBES = 256
 JAM_S, DOUBT_S = 0.25, 1.0
@@ -48,7 +49,7 @@ class Connection:
 
     def link_up(self, now: float) -> None:
         self._connected = True
-        self.problem = "it took the connection but delivers nothing; check its access rules and the topic prefix"
+        self.problem = DEAF
         self.tick(now)
 
     def link_down(self, cause: str, waits_for_ever: bool) -> None:

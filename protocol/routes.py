@@ -58,6 +58,7 @@ ROUTES: dict[type[Message], Route] = {
     shared.Status: _sealed(("manager", "operator"), ("platform", "operator")),
     succession.Beacon: _sealed(*BETWEEN_COORDINATORS),
     succession.CopyRequest: _sealed(*BETWEEN_COORDINATORS),
+    succession.Handover: _sealed(*BETWEEN_COORDINATORS),
     succession.Copy: _sealed(*BETWEEN_COORDINATORS),
     offloading.Offer: _sealed(("supplier", "manager")),
     offloading.Tenders: _sealed(("manager", "supplier")),

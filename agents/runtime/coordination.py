@@ -7,7 +7,7 @@ from typing import Any
 from hushmatch.agents.config.base import CoordinatorConfig
 from hushmatch.agents.runtime import store_files
 from hushmatch.agents.runtime.disk import shortage
-from hushmatch.agents.runtime.mirror import Mirror
+from hushmatch.agents.runtime.mirror import Mirror, Original
 from hushmatch.agents.runtime.retention import Retention
 from hushmatch.agents.runtime.revocation_file import RevocationFile
 from hushmatch.agents.runtime.round_log import RoundLog
@@ -22,7 +22,7 @@ from hushmatch.protocol.rounds.coordinator import Rounds
 from hushmatch.protocol.rounds.drafts import CoordinatorMarket
 from hushmatch.protocol.sessions.coordinator import Members
 from hushmatch.protocol.sessions.tallies import TALLIES, Tallies
-from hushmatch.protocol.succession.messages import Beacon, Copy, CopyRequest
+from hushmatch.protocol.succession.messages import Beacon, Copy, CopyRequest, Handover
 from hushmatch.protocol.succession.office import KNOWN, Known, Office
 
 RECALLED_ROUNDS = 64
@@ -62,8 +62,8 @@ class Coordination:
             return describe() | {"disk": shortage(config.store.parent), "revocations": revocations.unfiled()}
 
         self.status = MarketStatus(office, members, rounds, figures, services.host.wall_s, out)
-        mirror = Mirror([TALLIES.name, *learned], office, self._chain, services.store)
-        services.store.on_commit.append(mirror.committed)
+        original = Original([TALLIES.name, *learned], office, self._chain, services.store)
+        mirror = Mirror(office, self._tallies, services.store)
         members.on_departure.append(rounds.departed)
         office.on_term.append(self._change_term)
         office.on_rival.append(members.call_voters)
@@ -81,7 +81,8 @@ class Coordination:
                 (Inquiry, self.status.on_inquiry),
                 (Beacon, office.on_beacon),
                 (Beacon, mirror.on_beacon),
-                (CopyRequest, mirror.on_request),
+                (CopyRequest, original.on_request),
+                (Handover, self._tallies.on_handover),
                 (Copy, mirror.on_copy),
             ],
             hears=[lambda topic: office.leads or topic == own_topic],

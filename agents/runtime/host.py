@@ -24,7 +24,7 @@ class Host:
     has_sockets = hasattr(socket, "AF_UNIX")  # A device serves the machine's other programs through one.
 
     def link(self, settings: BrokerSettings, topics: Topics) -> Link:
-        return MqttLink(settings, keepalive_s=keepalive_s(topics.role))
+        return MqttLink(settings, keepalive_s(topics.role), own_topic=topics.probe)
 
     def edge(self, plan: EdgePlan) -> AbstractAsyncContextManager[RunningEdge]:
         """Run a supplier's own broker."""

@@ -10,6 +10,7 @@ from hushmatch.protocol.messages import Tally, Welcome
 from hushmatch.protocol.output import Output
 from hushmatch.protocol.records import Shelf, Urgency
 from hushmatch.protocol.sessions.member import Session
+from hushmatch.protocol.succession.messages import Handover
 from hushmatch.protocol.values import MAX_INTEGER
 
 Totals = dict[str, int]
@@ -93,6 +94,17 @@ class Tallies:
             self._out.wake_at(self._sync_at)
         self._unanswered[member] = self._unanswered.get(member, {}) | tally.totals
 
+    def take_leaders(self, member: bytes, leaders: Totals) -> Totals:
+        """Keep the larger of each total, and return those in which the leader is behind."""
+        totals = _merged(leaders, own := self._stored(member) or {})
+        self._keep(member, totals, own)
+        return {name: total for name, total in totals.items() if total > leaders.get(name, -1)}
+
+    def on_handover(self, envelope: Envelope, handover: Handover) -> None:
+        for tally in handover.tallies:
+            own = self._stored(tally.member) or {}
+            self._keep(tally.member, _merged(own, tally.totals), own)
+
     def tick(self, now: float) -> None:
         if now >= self._sync_at - 1e-6:
             for member, totals in self._unanswered.items():
@@ -103,6 +115,17 @@ class Tallies:
 
     def forget(self) -> None:
         self._unanswered, self._sync_at = {}, math.inf
+
+    def _keep(self, member: bytes, totals: Totals, before: Totals) -> None:
+        if totals != before:
+            self._out.writes.put(TALLIES, member, totals)
+
+
+def _merged(leaders: Totals, others: Totals) -> Totals:
+    """What the leader has never heard of counts as oldest, so it pushes nothing out."""
+    unheard = [(name, total) for name, total in others.items() if name not in leaders]
+    larger = [(name, max(total, others.get(name, 0))) for name, total in leaders.items()]
+    return dict([*unheard, *larger][-limits.MAX_TOTALS :])
 
 
 def _first(totals: Totals) -> Tally:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from hushmatch.protocol.messages import Message
-from hushmatch.protocol.values import Count, Name, Piece, Token
+from hushmatch.protocol.values import Count, Hash, Name, Piece, Token
 
 
 class Beacon(Message):
@@ -32,3 +32,16 @@ class Copy(Message):
     upto: Count = Field(description="Counts the leader's changes.")
     size: Count = Field(description="The length of the whole copy.")
     data: Piece = Field(description="The next piece of it.")
+
+
+class MemberTally(Message):
+    """Some of one member's totals."""
+
+    member: Hash = Field(description="Its signing key.")
+    totals: dict[Name, Count] = Field(description="As in a `Tally`.")
+
+
+class Handover(Message):
+    """Gives the leader totals that are higher than those in its copies. Later copies confirm them."""
+
+    tallies: list[MemberTally] = Field(description="The rest follow once these are confirmed.")

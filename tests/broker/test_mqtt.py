@@ -13,7 +13,7 @@ from rig import eventually, now
 
 from hushmatch.agents import BrokerUnreachable, Supplier
 from hushmatch.agents.site import Site
-from hushmatch.broker import certificates, connection, packets
+from hushmatch.broker import certificates, connection, delivery_check, packets
 from hushmatch.broker.inbox import attach
 from hushmatch.broker.lines import Line
 from hushmatch.broker.mqtt import MqttLink
@@ -69,6 +69,33 @@ async def test_a_silent_link_is_replaced_and_the_broker_drops_the_stale_connecti
         inbox.publish("a", b"found")
         assert await inbox.next(10) == ("a", b"found")
         await eventually(lambda: "already connected" in processes.started[0].log.read_text())
+
+
+@pytest.mark.parametrize("probes", [False, True])
+async def test_a_connection_that_answers_pings_but_delivers_nothing_is_replaced(processes, monkeypatch, probes):
+    monkeypatch.setattr(delivery_check, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(delivery_check, "FIRST_GAP_S", 600 if probes else 0.2)
+    ours = MqttLink(BrokerSettings(urls=[f"mqtt://127.0.0.1:{mosquitto(processes)}"]), own_topic="a")
+    async with attach(ours, ["a"]) as inbox:
+        assert await inbox.next(1.5) is None and not inbox.drops
+        monkeypatch.setattr(ours._connection.packets, "_deliver", lambda topic, payload: None)
+        if probes:
+            inbox.publish("a", b"lost")
+        await eventually(lambda: inbox.drops and inbox.up.is_set(), 20)
+        assert "delivers nothing" in inbox.problem
+        inbox.publish("a", b"found")
+        assert await inbox.next(10) == ("a", b"found")
+
+
+async def test_a_probe_behind_a_long_upload_is_not_taken_for_lost(processes, monkeypatch):
+    monkeypatch.setattr(delivery_check, "PATIENCE_S", 0.1)
+    async with Relay(mosquitto(processes), Line(100_000, 100_000, 0.05)) as relay:
+        ours = MqttLink(BrokerSettings(urls=[f"mqtt://127.0.0.1:{relay.port}"]), own_topic="a")
+        async with attach(ours, ["a"]) as inbox:
+            for _ in range(5):
+                inbox.publish("elsewhere", bytes(12_000))
+            inbox.publish("a", b"probe")
+            assert await inbox.next(20) == ("a", b"probe") and not inbox.drops
 
 
 async def test_a_broken_connection_leaves_a_will_that_is_not_retained(processes):

@@ -13,6 +13,7 @@ from hushmatch.agents.offloading.manager.parts import LEARNED
 from hushmatch.lab.audits.rounds import LogAudit
 from hushmatch.protocol.messages import Commit, RevocationList, View, Welcome
 from hushmatch.protocol.offloading.messages import Requests
+from hushmatch.protocol.sessions.tallies import TALLIES
 
 AIR = Task("air")
 ROLES = {"manager": Manager, "platform": Platform}
@@ -380,3 +381,28 @@ async def test_a_restored_coordinator_and_its_standby_learn_revocations_from_mem
     assert all(driver(agent).services.codec.is_revoked(thief.identity.codec().me) for agent in agents)
     with pytest.raises(Revoked):
         await asyncio.wait_for((await site.start(Seller(thief, {"air": reading}))).stopped(), 3)
+
+
+@pytest.mark.parametrize("crowd", [0, 700])
+@virtual
+async def test_a_deposed_leader_hands_over_the_totals_that_its_standby_never_got(site, crowd):
+    first, spare = await start(site, "manager"), await start(site, "manager", "spare")
+    await site.supplier({"echo": echo}, "acme")
+    device = await site.device("pi")
+    await asyncio.sleep(3)
+    copy = copy_of(site, "pi")
+    site.broker.fate = lambda one, other, *_: [0.001] * ((one.name == "spare") == (other.name == "spare"))
+    await device.offload("echo", b"", HERE)
+    await asyncio.sleep(1)
+    await site.stop("pi")
+    for number in range(crowd):
+        driver(first).services.store.put(TALLIES, number.to_bytes(32), {"epsilon": number})
+    await asyncio.sleep(8)
+    site.broker.fate = lambda *_: [0.001]
+    await asyncio.sleep(10)
+    assert office(spare).leads and len(driver(spare).services.store.keys(TALLIES)) == crowd + 1
+    await site.crash("manager")
+    await roll_back(site, "pi", copy)
+    device = await site.device("pi")
+    await asyncio.sleep(1)
+    assert device.epsilon_spent == 3
