@@ -1,5 +1,6 @@
 """A site's certificate authority, for TLS between agents and the broker."""
 
+import contextlib
 import ipaddress
 import re
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -24,6 +26,13 @@ def new_key() -> tuple[str, str]:
     return private.decode(), key.public_key().public_bytes(
         PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     ).decode()
+
+
+def read_public_key(pem: str) -> ec.EllipticCurvePublicKey:
+    with contextlib.suppress(UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_pem_public_key(pem.encode()), ec.EllipticCurvePublicKey):
+            return key
+    raise ValueError("the public key must be an elliptic-curve key")
 
 
 def only_certificates(pem: str) -> str:
@@ -55,8 +64,30 @@ def common_name(certificate: str) -> str:
 
 
 def names_host(certificate: str, host: str) -> bool:
-    extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
-    return any(isinstance(each.value, x509.SubjectAlternativeName) and _host(host) in each.value for each in extensions)
+    return str(_host(host).value) in hosts(certificate)
+
+
+def hosts(certificate: str) -> list[str]:
+    extensions = (each.value for each in x509.load_pem_x509_certificate(certificate.encode()).extensions)
+    return [str(name.value) for names in extensions if isinstance(names, x509.SubjectAlternativeName) for name in names]
+
+
+def is_issued_by(certificate: str, authority: str) -> bool:
+    try:
+        issuer = x509.load_pem_x509_certificate(authority.encode())
+        x509.load_pem_x509_certificate(certificate.encode()).verify_directly_issued_by(issuer)
+    except ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion:
+        return False
+    return True
+
+
+def renews(fresh: str, old: str, authority: str) -> bool:
+    """Whether the authority has issued a certificate that differs from the old one only in lasting longer."""
+    return is_issued_by(fresh, authority) and _subject(fresh) == _subject(old) and expiry(fresh) > expiry(old)
+
+
+def _subject(certificate: str) -> tuple[str, str, list[str]]:
+    return common_name(certificate), public_key(certificate), hosts(certificate)
 
 
 class Authority:
@@ -77,9 +108,7 @@ class Authority:
 
     def issue(self, name: str, public_key: str, days: int = CERTIFICATE_DAYS, hosts: Iterable[str] = ()) -> str:
         """A client's certificate, or a broker's if `hosts` gives its names and addresses."""
-        key = serialization.load_pem_public_key(public_key.encode())
-        if not isinstance(key, ec.EllipticCurvePublicKey):
-            raise ValueError("the public key must be an elliptic-curve key")
+        key = read_public_key(public_key)
         names = [_host(host) for host in dict.fromkeys(hosts)]
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if names else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = (

@@ -20,15 +20,17 @@ def flush_to_disk(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def write_private(path: Path, content: str | bytes, sync: bool = True) -> None:
-    """Replace a file all at once, with one that only its folder's owner can read."""
+def write_private(path: Path, content: str | bytes, sync: bool = True, like: os.stat_result | None = None) -> None:
+    """Replace a file all at once, with one that only its folder's owner can read, or with the rights of `like`."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         if hasattr(os, "geteuid") and os.geteuid() == 0:
-            folder = path.parent.stat()
-            os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
+            owner = like or path.parent.stat()
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
+        if like:
+            os.chmod(file.name, like.st_mode)
         if sync:
             flush_to_disk(file.fileno())
     os.replace(file.name, path)

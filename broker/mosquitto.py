@@ -16,7 +16,7 @@ from hushmatch.broker.edge import EdgePlan
 from hushmatch.broker.settings import Address
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import HushmatchError
-from hushmatch.protocol.topics import Topics
+from hushmatch.protocol.topics import Rights, Topics
 
 INSTALL = "sudo apt install mosquitto (Debian, Raspberry Pi OS), or brew install mosquitto (macOS)"
 
@@ -90,7 +90,7 @@ def _listener(port: int, here: Sequence[Address]) -> str:
     return text + "socket_domain ipv4\n" * (here[0].websocket and ":" not in here[0].host)
 
 
-def access_rules(users: Iterable[tuple[str, Topics]], shared_user: str | None, prefix: str) -> str:
+def access_rules(users: Iterable[tuple[str, Topics | Rights]], shared_user: str | None, prefix: str) -> str:
     """Each agent may read its own inbox and its market's rounds, and write only under its own role and name.
 
     A login that a site's agents share gets the whole prefix, so that enrolling needs no change to the broker.

@@ -44,6 +44,7 @@ class MqttLink:
         self._addresses = random.sample(settings.addresses, len(settings.urls))
         self._password = settings.password()
         self._tls = settings.tls_context() if any(address.tls for address in self._addresses) else None
+        self._certificate = settings.certificate
         self._history, self._refused_bytes = History(), 0
         self._connection: Connection | None = None
 
@@ -91,6 +92,8 @@ class MqttLink:
     async def _serve(self, address: Address, login: Login, subscriptions: Sequence[str], receiver: Receiver) -> str:
         """Say why a connection ended, or raise `OSError` if it never came up."""
         liveness = Liveness(self._history)
+        if self._certificate != self._settings.certificate:  # It has been renewed.
+            self._tls, self._certificate = self._settings.tls_context(), self._settings.certificate
         tls = self._tls if address.tls else None
         factory = partial(Connection, address, tls, liveness, login, partial(self._deliver, receiver))
         loop = asyncio.get_running_loop()

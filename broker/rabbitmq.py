@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hushmatch.broker.settings import Address
 from hushmatch.protocol import limits
-from hushmatch.protocol.topics import Topics
+from hushmatch.protocol.topics import Rights, Topics
 
 DISTRIBUTION_PORT = 25672
 
@@ -63,7 +63,7 @@ cluster_formation.peer_discovery_backend = classic_config
     }
 
 
-def definitions(users: Iterable[tuple[str, Topics]], revoked: Iterable[str]) -> str:
+def definitions(users: Iterable[tuple[str, Topics | Rights]], revoked: Iterable[str]) -> str:
     """Importing never deletes a user, so revoked ones stay listed, with no rights."""
     queues, exchange_or_queues, nothing = "^mqtt-subscription-", r"^(amq\.topic$|mqtt-subscription-)", "^$"
     rights = [(user, queues, exchange_or_queues, topics) for user, topics in users]

@@ -161,7 +161,7 @@ class BrokerSettings(Settings):
         if self.alpn:
             context.set_alpn_protocols([self.alpn])
         if self.certificate_file:
-            _load_files(context, self.certificate_file, self.key_file)
+            load_certificate(context, self.certificate_file, self.key_file)
         elif self.certificate and self.key:
             with tempfile.TemporaryDirectory() as folder:  # `ssl` takes keys from files only; this one is private.
                 (file := Path(folder, "client.pem")).write_text(self.certificate + "\n" + self.key, "utf-8")
@@ -169,7 +169,7 @@ class BrokerSettings(Settings):
         return context
 
 
-def _load_files(context: ssl.SSLContext, certificate_file: Path, key_file: Path | None) -> None:
+def load_certificate(context: ssl.SSLContext, certificate_file: Path, key_file: Path | None) -> None:
     def refuse_to_prompt() -> str:
         raise OSError(f"the key has a passphrase; remove it with `openssl pkey -in {key_file or certificate_file}`")
 

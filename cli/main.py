@@ -9,7 +9,7 @@ import typer
 
 from hushmatch.protocol.errors import HushmatchError
 
-GROUPS = "demo", "site", "enroll", "agent", "tasks", "watch", "recovery", "lab", "check"
+GROUPS = "demo", "site", "enroll", "joining", "agent", "tasks", "watch", "recovery", "lab", "check"
 ON_A_DEVICE = {"run": "agent", "offload": "tasks"}  # These load their own group alone, to start sooner in less memory.
 
 

@@ -87,6 +87,7 @@ def _expiring(site: Site, register: list[Enrolled]) -> list[str]:
         ends.append((certificates.expiry((site.broker.folder / "broker.crt").read_text()), "the broker"))
     soon = sorted(end for end in ends if (end[0] - datetime.now(UTC)).days < EXPIRY_WARNING_DAYS)
     warnings = [
-        f"the certificate of {name} expires on {end:%Y-%m-%d}; run `hushmatch renew`" for end, name in soon[:10]
+        f"the certificate of {name} expires on {end:%Y-%m-%d}; run `hushmatch renew`, or keep a portal running"
+        for end, name in soon[:10]
     ]
     return warnings + [f"so do {len(soon) - 10} more"] * (len(soon) > 10)

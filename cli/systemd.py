@@ -1,4 +1,4 @@
-"""A systemd unit for agents, or for a site's broker."""
+"""A systemd unit for agents, or for a site's broker or portal."""
 
 import pwd
 import sys
@@ -64,6 +64,7 @@ SENSORS = """\
 ReadWritePaths={cache}
 """
 DROP_ROOT = "CAP_SETUID CAP_SETGID CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER"
+MANAGE_BROKER = "CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_KILL"
 
 
 def unit(paths: Sequence[Path]) -> str:
@@ -82,6 +83,24 @@ def unit(paths: Sequence[Path]) -> str:
         writable = [folder for config in configs for folder in _written(config)]
         senses = any(config.role not in ("manager", "platform") for config in configs)
         ports = [plan.port for c in configs if isinstance(c, SupplierConfig) and (plan := c.edge_plan())]
+    return _unit(name, arguments, paths, writable, ports, senses, DROP_ROOT if ports else "")
+
+
+def portal_unit(site: Path, port: int, options: Sequence[str]) -> str:
+    """As root, it must be able to write the broker's files and signal it, though they are another user's."""
+    site = site.resolve()
+    return _unit("portal", ["portal", str(site), *options], [site], [site], [port], False, MANAGE_BROKER)
+
+
+def _unit(
+    name: str,
+    arguments: Sequence[str],
+    paths: Sequence[Path],
+    writable: Sequence[Path],
+    ports: Sequence[int],
+    senses: bool,
+    as_root: str,
+) -> str:
     owner = paths[0].stat().st_uid
     to_listen = [low_ports.CAPABILITY] if low_ports.among(ports) else []
     account = next((account for account in pwd.getpwall() if account.pw_uid == owner), None)
@@ -101,7 +120,7 @@ def unit(paths: Sequence[Path]) -> str:
         user=account.pw_name if account else owner,
         writable=" ".join(_quoted(str(folder)) for folder in dict.fromkeys(writable)),
         private_tmp="no\nReadWritePaths=/tmp" if in_tmp else "yes",
-        capabilities=" ".join([DROP_ROOT] * bool(ports and owner == 0) + to_listen),
+        capabilities=" ".join([as_root] * bool(as_root and owner == 0) + to_listen),
         granted=" ".join(to_listen if owner else []),
         families=" AF_BLUETOOTH AF_CAN" * senses,
         devices=SENSORS.format(cache=cache) if senses else NO_DEVICES,

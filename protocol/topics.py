@@ -1,6 +1,8 @@
 """Topics: PREFIX/ZONE/TO/ROLE/NAME, where ROLE and NAME are the sender's. Brokers' access rules follow from here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hushmatch.protocol import limits
 from hushmatch.protocol.values import Role
@@ -15,6 +17,9 @@ COORDINATOR: dict[Role, Role] = {"device": "manager", "supplier": "manager", "bu
 
 BROADCAST: dict[Role, str] = {"manager": "_offloading", "platform": "_trading"}
 """Where each coordinator publishes its rounds. No agent's name starts with an underscore."""
+
+RENEWALS = "_renewals"
+"""Where an agent shows its certificates to the portal, which answers on its probe topic."""
 
 VOTERS: frozenset[Role] = frozenset({"supplier", "buyer", "seller"})
 """The members whose acknowledgements a round waits for."""
@@ -44,6 +49,17 @@ def login_of(name: str, sign_key: bytes) -> str:
     """The name in an agent's TLS certificate. On an edge it stands in topics for a device's own name, so that one
     access rule covers every device."""
     return f"{name}-{sign_key[:6].hex()}"
+
+
+class Rights(NamedTuple):
+    """The filters under which one login may write and read."""
+
+    publications: str
+    subscriptions: Sequence[str]
+
+
+def portal_rights(prefix: str) -> Rights:
+    return Rights(f"{prefix}/+/+/+/+", [f"{prefix}/+/{RENEWALS}/+/+"])
 
 
 @dataclass(frozen=True)

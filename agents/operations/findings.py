@@ -37,7 +37,8 @@ def check_dates(certificate: str | None) -> Finding:
     detail, days = f"the date is {now:%Y-%m-%d}, and the certificate ends on {expires:%Y-%m-%d}", (expires - now).days
     if days >= EXPIRY_WARNING_DAYS:
         return Finding("clock", "ok", detail)
-    fix = f"run `hushmatch renew SITE` and copy the config here again; or, if the date is wrong, {SET_CLOCK}"
+    by_itself = "run `hushmatch portal SITE` and restart this agent, or " * (days >= 0)
+    fix = f"{by_itself}run `hushmatch renew SITE` and copy the config here again; or, if the date is wrong, {SET_CLOCK}"
     return Finding("clock", "failed" if days < 0 else "warning", detail, fix)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hushmatch.agents.config.base import AgentConfig
 from hushmatch.agents.errors import ConfigError, StorageError
+from hushmatch.agents.runtime import renewal
 from hushmatch.agents.runtime.agent_log import AgentLog
 from hushmatch.agents.runtime.calls.call import Failed
 from hushmatch.agents.runtime.disk import DiskWatch
@@ -94,11 +95,12 @@ class Driver[P: Parts]:
             store.close()
             raise
         self._clock_saved_at = self._turns.now
+        self._renewal = renewal.Renewal(config, self._link.publish, out)
         self._wiring = self.parts.wiring + Wiring(
             handlers=[(Chunk, transfers.on_chunk), (Echo, transfers.on_echo)],
-            connected=[transfers.connected],
+            connected=[transfers.connected, self._renewal.connected],
             echoed=[transfers.uploads.uplink.echoed],
-            tick=[transfers.tick, DiskWatch(config.store.parent, out).tick],
+            tick=[transfers.tick, self._renewal.tick, DiskWatch(config.store.parent, out).tick],
         )
         self.handlers: defaultdict[type[Message], list[MessageHandler]] = defaultdict(list)
         for message, handler in self._wiring.handlers:
@@ -282,6 +284,8 @@ class Driver[P: Parts]:
                 unreadable(violation)
 
     def _take_probe(self, probe: bytes, now: float) -> None:
+        if probe.startswith(renewal.FIRST_BYTES):
+            return self._renewal.take(probe)
         was_down = self._connection.problem
         if (sent_at := self._connection.take(probe, now)) is None:
             return

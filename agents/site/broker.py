@@ -14,9 +14,11 @@ from hushmatch.broker import certificates, mosquitto, rabbitmq
 from hushmatch.broker.certificates import Authority
 from hushmatch.broker.files import write_private
 from hushmatch.broker.settings import BrokerSettings
-from hushmatch.protocol.topics import Topics
+from hushmatch.protocol.topics import Rights, Topics, portal_rights
 
 Users = Sequence[tuple[str, Topics]]
+
+PORTAL_LOGIN = "hushmatch.portal"  # No agent's name holds a dot.
 
 
 class SiteBroker:
@@ -76,6 +78,16 @@ class SiteBroker:
             table["ca"] = trusted
         return table
 
+    def settings_for(self, login: str) -> BrokerSettings:
+        """How the portal connects under a login. The key is never stored, so no revocation need name it."""
+        if not self.certifies:
+            return self.settings
+        key, public = certificates.new_key()
+        certificate = self.authority.issue(login, public, certificates.AUTHORITY_DAYS)
+        return self.settings.model_copy(
+            update={"ca": self.authority.certificate, "ca_file": None, "certificate": certificate, "key": key}
+        )
+
     def shared_login(self) -> str | None:
         """With its certificate gone, agents get rules one by one. That must not keep anyone from being revoked."""
         try:
@@ -85,14 +97,18 @@ class SiteBroker:
 
     def update(self, users: Users, revoked_users: Sequence[str], crl: str) -> None:
         shared = self.shared_login()
-        write_private(self.folder / "acl", mosquitto.access_rules(users, shared, self.settings.prefix))
+        everyone: list[tuple[str, Topics | Rights]] = [
+            *users,
+            *[(PORTAL_LOGIN, portal_rights(self.settings.prefix))] * self.certifies,
+        ]
+        write_private(self.folder / "acl", mosquitto.access_rules(everyone, shared, self.settings.prefix))
         if self.own:
             return
         write_private(self.folder / "mosquitto.conf", mosquitto.config(self.settings.addresses))
         if self.certifies:
             write_private(self.folder / "revoked.crl", crl)
         for node in self.cluster_folder.glob("node*"):
-            write_private(node / "definitions.json", rabbitmq.definitions(users, revoked_users))
+            write_private(node / "definitions.json", rabbitmq.definitions(everyone, revoked_users))
             for name in ("ca.crt", "broker.crt", "broker.key"):
                 write_private(node / name, (self.folder / name).read_bytes())
         mosquitto.reload(self.folder, self.pid_file)

@@ -60,6 +60,9 @@ class Certifier:
                 written[standby.with_suffix(".crt")] = fresh["broker"]
         return written
 
+    def again(self, agent: Enrolled, old: str) -> str:
+        return self._issue(agent, certificates.common_name(old), certificates.public_key(old), certificates.hosts(old))
+
     def _for_edge(self, agent: Enrolled) -> str:
         return self._issue(agent, _login(agent), agent.edge_key or "", [agent.edge_host] if agent.edge_host else [])
 

@@ -45,13 +45,9 @@ class Enrolment:
                 raise ConfigError(f"{file} is already enrolled; {_instead(settings)}")
             taken.add(file.lower())
             public, secrets = (request, None) if request else new_keys(self._random_bytes)
-            broker, user = dict(shared), known_as or login_of(name, public.sign_key)
-            fields = {"file": file, "zone": zone, "role": role, "name": name, "user": user, "tls_key": public.tls_key}
-            agents.append(agent := check(Enrolled, fields | {"sign_key": encode(public.sign_key)}, self._folder))
-            claims = Credential(
-                zone=zone, name=name, role=role, owner=owner or name, sign_key=public.sign_key, box_key=public.box_key
-            )
-            identity = {"site_key": encode(self._signer.public), "credential": encode(claims.issue(self._signer))}
+            agents.append(agent := self.line(role, name, zone, public, known_as))
+            broker = dict(shared)
+            identity = {"site_key": encode(self._signer.public), "credential": self.credential(agent, public, owner)}
             identity |= (
                 {key: secrets[key] for key in ("sign_seed", "box_secret")} if secrets else {"key_file": f"{name}.key"}
             )
@@ -63,12 +59,7 @@ class Enrolment:
                 "edge_tls": certifier.edge_table(agent, settings, not secrets),
                 "identity": identity,
             }
-            try:
-                text = config_text(
-                    role, self._defaults(role) | dict(settings), {name: table for name, table in keys.items() if table}
-                )
-            except ValueError as error:
-                raise ConfigError(str(error)) from None
+            text = config_text(role, self.defaults(role) | dict(settings), keys)
             self._claim_edge(agents, agent, settings)
             texts[path := config_path(self._folder, name, zone)] = text
             if secrets and (len(texts) == 1 or role in RESERVED_NAMES):
@@ -78,6 +69,17 @@ class Enrolment:
                 path.replace(path.with_suffix(".revoked"))
             write_private(path, text, sync=False)
         return list(texts)
+
+    def line(self, role: Role, name: str, zone: str, keys: KeyRequest, known_as: str | None = None) -> Enrolled:
+        """A newcomer's line for the register."""
+        user = known_as or self._broker.shared_login() or login_of(name, keys.sign_key)
+        fields = {"file": file_name(name, zone), "zone": zone, "role": role, "name": name, "user": user}
+        return check(Enrolled, fields | {"sign_key": encode(keys.sign_key), "tls_key": keys.tls_key}, self._folder)
+
+    def credential(self, agent: Enrolled, keys: KeyRequest, owner: str | None = None) -> str:
+        named = {"zone": agent.zone, "name": agent.name, "owner": owner or agent.name}
+        claims = Credential(role=agent.role, sign_key=keys.sign_key, box_key=keys.box_key, **named)
+        return encode(claims.issue(self._signer))
 
     def _login(self, own: Mapping[str, object]) -> tuple[dict[str, object], str | None]:
         """The `[broker]` table for agents with this login, and their name in the access rules if it gives one."""
@@ -104,7 +106,7 @@ class Enrolment:
         if agent.edge in users:
             raise ConfigError(f"edge: {users[agent.edge]} is already at {agent.edge}; give this edge another port")
 
-    def _defaults(self, role: str) -> dict[str, object]:
+    def defaults(self, role: str) -> dict[str, object]:
         config, defaults = self._config, dict[str, object]()
         if role in ("device", "supplier", "manager", "buyer"):
             defaults["policy"] = config.trade_policy if role == "buyer" else config.offload_policy

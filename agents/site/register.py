@@ -32,6 +32,9 @@ class Enrolled(BaseModel):
     expires: datetime | None = None
     revoked: bool = False
     standbys: list[Name] = []  # These configs hold a coordinator's key, certificate and login too.
+    invitation: str | None = None  # It joined by the invitation with this key,
+    application: str | None = None  # and with the application that has this hash.
+    browser: bool = False  # It has no certificate, and reaches the broker through the portal.
 
 
 class Register(BaseModel):

@@ -11,7 +11,6 @@ from typing import Any, Self
 import tomli_w
 
 from hushmatch.agents.config.file import check, read_toml
-from hushmatch.agents.config.roles import ROLES
 from hushmatch.agents.errors import ConfigError
 from hushmatch.agents.runtime.revocation_file import CHECK_EVERY_S
 from hushmatch.agents.site import revocations, standbys
@@ -19,7 +18,7 @@ from hushmatch.agents.site.broker import SiteBroker, login_name, require_usable,
 from hushmatch.agents.site.certifying import Certifier
 from hushmatch.agents.site.enrolment import Enrolment
 from hushmatch.agents.site.key_request import KeyRequest
-from hushmatch.agents.site.names import MAIN_ZONE, RESERVED_NAMES, config_path, require_name
+from hushmatch.agents.site.names import MAIN_ZONE, RESERVED_NAMES, config_path, require_name, require_role, require_zone
 from hushmatch.agents.site.readmission import readmit
 from hushmatch.agents.site.register import Enrolled, read_register, write_register
 from hushmatch.agents.site.settings import SiteConfig
@@ -100,7 +99,7 @@ class Site:
 
     def add_zone(self, zone: str, round_interval_s: float = 1) -> None:
         require_name(zone)
-        with self._changing() as agents:
+        with self.changing() as agents:
             if any(agent.zone == zone for agent in agents):
                 raise ConfigError(f"the zone {zone} already exists")
             roles: dict[Role, dict[str, object]] = {
@@ -108,11 +107,11 @@ class Site:
                 "platform": {"round_interval_s": round_interval_s},
                 "operator": {},
             }
-            self._enrolment().add(agents, [(role, role, settings) for role, settings in roles.items()], zone)
+            self.enrolment().add(agents, [(role, role, settings) for role, settings in roles.items()], zone)
 
     def remove_zone(self, zone: str) -> None:
         """Forget a zone that was made for a while, and delete its configs and stores."""
-        with self._changing() as agents:
+        with self.changing() as agents:
             for agent in [agent for agent in agents if agent.zone == zone and not agent.revoked]:
                 agents.remove(agent)
                 for name in (agent.name, *agent.standbys):
@@ -131,7 +130,7 @@ class Site:
         login: Mapping[str, object] | None = None,
     ) -> list[Path]:
         """Write a config for each name, or for none if any is refused. `settings` are keys of that config."""
-        checked_role = _role(role)
+        checked_role = require_role(role)
         for name in (*names, *([owner] if owner else [])):
             require_name(name)
             if (name.lower() in RESERVED_NAMES or role in RESERVED_NAMES) and name != role:
@@ -143,40 +142,39 @@ class Site:
             raise ConfigError("a request holds the keys of one agent, so give one name")
         if owner and role != "supplier":
             raise ConfigError("only a supplier can be part of another")
-        with self._changing() as agents:
-            if zone not in {agent.zone for agent in agents}:
-                raise ConfigError(f"there is no zone {zone!r}; make it with `hushmatch zone`")
-            return self._enrolment().add(
+        with self.changing() as agents:
+            require_zone(zone, {agent.zone for agent in agents})
+            return self.enrolment().add(
                 agents, [(checked_role, name, settings or {}) for name in names], zone, owner, request, login
             )
 
     def enroll_standbys(self, role: str, names: Sequence[str], zone: str = MAIN_ZONE) -> list[Path]:
         """Write a config for each name, with the key and the present settings of the zone's manager or platform."""
-        with self._changing() as agents:
+        with self.changing() as agents:
             return standbys.add_standbys(self.folder, agents, role, names, zone)
 
     def readmit(self, configs: Sequence[Path]) -> list[str]:
         """Register the agents with these configs, which were enrolled after the backup that the site came from."""
-        with self._changing() as agents:
+        with self.changing() as agents:
             site_key = self.signer.public
             revoked = {key for known in revocations.known_lists(self.folder, agents, site_key) for key in known.keys}
             return [readmit(self.folder, agents, config, site_key, self.broker.own, revoked) for config in configs]
 
     def revoke(self, files: Sequence[str]) -> None:
         """A running broker cuts them off only once their coordinator has had time to tell them why."""
-        with self._changing(notice_s=CHECK_EVERY_S + 0.25 if self.broker.is_running else 0) as agents:
+        with self.changing(notice_s=CHECK_EVERY_S + 0.25 if self.broker.is_running else 0) as agents:
             standbys.refuse_revoking_alone(self.folder, agents, files)
             for agent in _find(agents, files):
                 agent.revoked = True
 
     def renew(self, files: Sequence[str] = (), days: int = certificates.CERTIFICATE_DAYS) -> list[Path]:
         """New certificates, for the same keys, for these agents or for all and the broker. Old ones stay valid."""
-        with self._changing() as agents:
+        with self.changing() as agents:
             if self.broker.certifies and not files:
                 self.broker.certify(days)
             chosen = _find(agents, files) if files else [agent for agent in agents if not agent.revoked]
             certifier, renewed = Certifier(self.broker, days), dict[Path, str]()
-            for agent in chosen:
+            for agent in (agent for agent in chosen if not agent.browser):
                 renewed |= certifier.renew(agent, self.path(agent.name, agent.zone), map(self.path, agent.standbys))
         for path, text in renewed.items():  # The register has each serial number by now, so each can be revoked.
             write_private(path, text)
@@ -198,7 +196,7 @@ class Site:
 
     def refresh(self, lists: Sequence[Revocations] = ()) -> None:
         """Take in the revocations that the coordinators hold, and these too, and write the broker's files again."""
-        with self._changing(lists=lists):
+        with self.changing(lists=lists):
             pass
 
     @contextlib.contextmanager
@@ -210,7 +208,7 @@ class Site:
             yield
 
     @contextlib.contextmanager
-    def _changing(self, notice_s: float = 0, lists: Sequence[Revocations] = ()) -> Iterator[list[Enrolled]]:
+    def changing(self, notice_s: float = 0, lists: Sequence[Revocations] = ()) -> Iterator[list[Enrolled]]:
         """Change the register, then bring all that follows from it up to date."""
         with self.locked():
             agents = self.register()
@@ -227,17 +225,8 @@ class Site:
                 crl = latest.crl or self.broker.revocation_list([])
                 self.broker.update(users, [agent.user for agent in agents if agent.revoked], crl)
 
-    def _enrolment(self) -> Enrolment:
+    def enrolment(self) -> Enrolment:
         return Enrolment(self.folder, self.config, self.broker, self.signer, self._random_bytes)
-
-
-def _role(role: Any) -> Role:
-    if role not in ROLES:
-        raise ConfigError(
-            f"there is no role {role!r}; use device, supplier, buyer or seller, or agent for a kind of your own"
-        )
-    checked: Role = role
-    return checked
 
 
 def _find(agents: Sequence[Enrolled], files: Sequence[str]) -> list[Enrolled]:

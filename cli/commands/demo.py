@@ -1,9 +1,11 @@
 """`hushmatch demo`."""
 
+import contextlib
 import sys
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Annotated, Any
 lazy import asyncio
-lazy import contextlib
 lazy import math
 lazy import tempfile
 lazy import time
@@ -24,13 +26,17 @@ from hushmatch.cli.terminal import (
     until_signalled,
 )
 lazy from hushmatch.agents.site import Site
+lazy from hushmatch.agents.site.invitations import Invitations
 lazy from hushmatch.broker.embedded import embedded_broker
 lazy from hushmatch.cli.dashboard.server import serving
+lazy from hushmatch.cli.portal import server as portal
 lazy from hushmatch.lab.demo import ROUND_INTERVAL_S, running_demo
+lazy from hushmatch.lab.survey import survey
 
 app = typer.Typer()
 
 SECONDS = 15.0
+VISITORS = 100
 
 
 @app.command()
@@ -41,7 +47,9 @@ def demo(
     seconds: Annotated[
         float | None, typer.Option(min=1, help="How long to run. [default: 15, or until Ctrl-C with --dashboard]")
     ] = None,
-    dashboard: Annotated[bool, typer.Option("--dashboard", help="Show it live in a browser.")] = False,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Show it live in a browser, and offer a link to sell in it.")
+    ] = False,
     port: PortOption = 0,
     username: UsernameOption = None,
     password_file: PasswordOption = None,
@@ -62,8 +70,8 @@ def demo(
                 f"Moving devices are offloading and a city is buying temperatures, over MQTT at {url}.", file=sys.stderr
             )
             if dashboard:
-                address = await stack.enter_async_context(serving(site, port))
-                print(f"The dashboard is at {address}", file=sys.stderr if as_json else sys.stdout, flush=True)
+                say = partial(print, file=sys.stderr if as_json else sys.stdout, flush=True)
+                await stack.enter_async_context(_open_to_visitors(site, port, say))
             began = time.monotonic()
             with (
                 progress("starting", lasts_s if math.isfinite(lasts_s) else None) as update,
@@ -83,6 +91,17 @@ def demo(
         raise typer.Abort
     print_json(summary) if as_json else _print(summary)
     raise typer.Exit(not (summary["offloads"] and summary["trades"]))
+
+
+@contextlib.asynccontextmanager
+async def _open_to_visitors(site: Site, port: int, say: Callable[[str], None]) -> AsyncIterator[None]:
+    async with portal.serving(site, "127.0.0.1", 0) as portal_port:
+        link = Invitations(site).make("seller", f"http://127.0.0.1:{portal_port}", uses=VISITORS)[1].text()
+        async with serving(site, port, link) as address, asyncio.TaskGroup() as group:
+            say(f"The dashboard is at {address}\nTo be a seller in the demo, open {link}")
+            buying = group.create_task(survey(site, say))
+            yield
+            buying.cancel()
 
 
 def _print(summary: dict[str, Any]) -> None:

@@ -2,19 +2,16 @@
 
 from pathlib import Path
 from typing import Annotated
-lazy import re
-lazy import shlex
 lazy import sys
 
 import typer
 
+from hushmatch.cli.commands import agent_options as options
 from hushmatch.cli.commands.broker_options import AlpnOption, CertificateOption, KeyOption, broker_table
 from hushmatch.cli.terminal import (
     PasswordOption,
     SiteArgument,
     UsernameOption,
-    given,
-    parse_context,
 )
 lazy from hushmatch.agents.operations.merging import ask_for_lists
 lazy from hushmatch.agents.runtime import event_loop
@@ -32,45 +29,23 @@ def enroll(
     site: SiteArgument,
     role: Annotated[str, typer.Argument(help="device, supplier, buyer, seller, or agent for a kind of your own.")],
     names: NamesArgument,
-    epsilon: Annotated[float | None, typer.Option(metavar="E", help="For a device, supplier or buyer.")] = None,
-    daily_budget: Annotated[
-        float | None, typer.Option(metavar="B", help="A device's or agent's ε for a day; inf lifts it.")
-    ] = None,
-    lifetime_budget: Annotated[
-        float | None, typer.Option(metavar="B", help="A device's or agent's ε for its whole life.")
-    ] = None,
-    psi: Annotated[float | None, typer.Option(help="How much price matters to a device, from 0 to 1.")] = None,
-    context: Annotated[str | None, typer.Option(help="A fixed context: 0.2,0.7 or name=value,...")] = None,
-    direct: Annotated[
-        bool, typer.Option("--direct", help="A device uses any supplier's edge, which then sees its network address.")
-    ] = False,
+    epsilon: options.EpsilonOption = None,
+    daily_budget: options.DailyBudgetOption = None,
+    lifetime_budget: options.LifetimeBudgetOption = None,
+    psi: options.PsiOption = None,
+    context: options.ContextOption = None,
+    direct: options.DirectOption = False,
     edge: Annotated[
         str | None, typer.Option(metavar="URL", help="A supplier runs its own broker, as in mqtts://HOST:PORT.")
     ] = None,
-    slots: Annotated[
-        int | None, typer.Option(metavar="N", help="The most tasks that a supplier takes at once. [default: 128]")
-    ] = None,
-    price: Annotated[
-        float | None, typer.Option(metavar="P", help="What a supplier charges for a task. [default: 1]")
-    ] = None,
-    position: Annotated[
-        str | None, typer.Option(help="Where a supplier's server stands, written as a context is.")
-    ] = None,
-    handler: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND=CODE", help="A supplier's handler: module:function or a command line."),
-    ] = None,
-    collector: Annotated[
-        list[str] | None, typer.Option(metavar="TASK=CODE", help="A seller's collector, likewise; best first.")
-    ] = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PARAM=VALUE,...", help="A seller takes a task with this parameter only at these values."),
-    ] = None,
-    agent_class: Annotated[
-        str | None, typer.Option("--class", metavar="MODULE:CLASS", help="An agent's class, for `hushmatch run`.")
-    ] = None,
-    zone: Annotated[str, typer.Option(help="The zone to join.")] = "main",
+    slots: options.SlotsOption = None,
+    price: options.PriceOption = None,
+    position: options.PositionOption = None,
+    handler: options.HandlerOption = None,
+    collector: options.CollectorOption = None,
+    where: options.WhereOption = None,
+    agent_class: options.ClassOption = None,
+    zone: options.ZoneOption = "main",
     standby: Annotated[
         bool, typer.Option("--standby", help="With the role manager or platform: a standby for it, to run elsewhere.")
     ] = False,
@@ -88,19 +63,9 @@ def enroll(
     alpn: AlpnOption = None,
 ) -> None:
     """Write SITE/agents/NAME.toml, ready to run. It takes effect at once on a running site."""
-    settings = given(
-        epsilon=epsilon,
-        daily_budget=daily_budget,
-        lifetime_budget=lifetime_budget,
-        psi=psi,
-        context=parse_context(context),
-    )
-    settings |= given(handlers=_code(handler, "--handler"), collectors=_code(collector, "--collector"))
-    settings |= given(direct=direct, edge=edge, where=_where(where), **{"class": agent_class})
-    if server := given(slots=slots, price=price, position=parse_context(position, "--position")):
-        if role.lower() != "supplier":
-            raise typer.BadParameter("it is for a supplier", param_hint=f"--{next(iter(server))}")
-        settings["servers"] = [{"name": "main"} | server]
+    settings = options.agent_settings(invocation)
+    if "servers" in settings and role.lower() != "supplier":
+        raise typer.BadParameter("it is for a supplier", param_hint=f"--{list(settings['servers'][0])[1]}")
     if edge and len(names) > 1:
         raise typer.BadParameter("each supplier needs an address of its own, so give one name", param_hint="--edge")
     keys = KeyRequest.read(request) if request else None
@@ -117,37 +82,6 @@ def enroll(
             f"Note: a release costs {cost:g}, more than the daily budget, so no context will ever be used.",
             file=sys.stderr,
         )
-
-
-def _where(entries: list[str] | None) -> dict[str, list[str]] | None:
-    where: dict[str, list[str]] = {}
-    for entry in entries or ():
-        name, _, listed = entry.partition("=")
-        values = [value.strip() for value in listed.split(",")]
-        if not (name.strip() and all(values)) or set(name) & set("!<>~") or set(listed) & set('=[];"'):
-            text = (
-                f"write {entry!r} as PARAM=VALUE or PARAM=VALUE,VALUE, and repeat the option for another parameter; "
-                "a value with other signs in it can be written in the config"
-            )
-            raise typer.BadParameter(text, param_hint="--where")
-        where.setdefault(name.strip(), []).extend(values)
-    return where or None
-
-
-def _code(entries: list[str] | None, option: str) -> dict[str, object] | None:
-
-    code: dict[str, object] = {}
-    for entry in entries or ():
-        name, _, text = entry.partition("=")
-        try:
-            if not (name and (words := shlex.split(text))):
-                raise ValueError("it needs both sides")
-        except ValueError as error:
-            raise typer.BadParameter(
-                f"write NAME=module:function or NAME='a command': {error}", param_hint=option
-            ) from None
-        code[name] = text if re.fullmatch(r"[\w.]+:[\w.]+", text) else words
-    return code or None
 
 
 @app.command()

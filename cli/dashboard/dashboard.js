@@ -103,6 +103,8 @@ async function refresh() {
     const seen = await (await fetch("status.json")).json();
     const zones = Object.entries(seen.zones);
     document.getElementById("site").textContent = seen.site;
+    document.getElementById("invitation").hidden = !seen.seller_link;
+    document.querySelector("#invitation a").href = seen.seller_link;
     document.getElementById("zones").replaceChildren(...zones.map(([name, zone]) => drawZone(name, zone)));
     warn([...seen.warnings, ...zones.flatMap(([, zone]) => zone.problem ?? [])]);
     earlier = seen.zones;

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import socket
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from importlib.resources import files
 from typing import Any
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -18,7 +16,7 @@ from starlette.routing import Route
 
 from hushmatch.agents.site import Site
 from hushmatch.cli.site_status import watching
-from hushmatch.protocol.errors import HushmatchError
+from hushmatch.cli.web import listening
 
 FRESH_S = 0.5
 HEADERS = {
@@ -33,20 +31,8 @@ PAGES = {
 }
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The command decides what Ctrl-C means.
-
-
 @contextlib.asynccontextmanager
-async def serving(site: Site, port: int) -> AsyncIterator[str]:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise HushmatchError(
-            f"the dashboard cannot listen on port {port}: {error.strerror}; choose another with --port"
-        ) from None
+async def serving(site: Site, port: int, seller_link: str | None = None) -> AsyncIterator[str]:
     latest: tuple[float, dict[str, Any]] = -FRESH_S, {}
     asking = asyncio.Lock()
 
@@ -61,7 +47,7 @@ async def serving(site: Site, port: int) -> AsyncIterator[str]:
         async with asking:  # However many pages are open, the coordinators are asked once.
             if time.monotonic() - latest[0] >= FRESH_S:
                 seen = await picture()
-                latest = time.monotonic(), seen
+                latest = time.monotonic(), seen | {"seller_link": seller_link}
         return JSONResponse(latest[1], headers=HEADERS)
 
     app = Starlette(
@@ -69,14 +55,5 @@ async def serving(site: Site, port: int) -> AsyncIterator[str]:
         # This guards against DNS rebinding.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
     )
-    server = _Server(
-        uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2)
-    )
-    with listener:
-        async with watching(site) as picture:
-            running = asyncio.create_task(server.serve([listener]))
-            try:
-                yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
-            finally:
-                server.should_exit = True
-                await running
+    async with watching(site) as picture, listening("dashboard", app, "127.0.0.1", port, ws="none") as port:
+        yield f"http://127.0.0.1:{port}/"

@@ -34,7 +34,7 @@ def signed_edge(config: SupplierConfig, signer: Signer) -> bytes:
 
 
 class EdgeKeeper:
-    """New revocations restart the broker, since only that ends the connections that are already open."""
+    """New revocations restart the broker, since only that ends open connections. So does a new certificate."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class EdgeKeeper:
         self.on_message = from_edge
         self._plan, self._host, self._codec, self._life, self._turns, self._out = plan, host, codec, life, turns, out
         self._link: Link | None = None
-        self._problem = "no answer"
+        self._problem, self._certificate = "no answer", ""
         self._listening, self._outdated = asyncio.Event(), asyncio.Event()
 
     async def open(self) -> None:
@@ -66,7 +66,10 @@ class EdgeKeeper:
             self._link.publish(self._plan.topics.to(login_of(device.name, device.sign_key)), raw)
 
     def step(self, now: float) -> None:
-        if self._plan.tls and self._plan.crl != self._codec.revocations.crl:
+        if (tls := self._plan.tls) and (self._plan.crl, self._certificate) != (
+            self._codec.revocations.crl,
+            tls.certificate,
+        ):
             self._outdated.set()
 
     def on_link_up(self) -> None:
@@ -79,6 +82,7 @@ class EdgeKeeper:
     async def _keep(self) -> None:
         while True:
             self._plan = replace(self._plan, crl=self._codec.revocations.crl)
+            self._certificate = self._plan.tls.certificate if self._plan.tls else ""
             self._outdated.clear()
             try:
                 async with self._host.edge(self._plan) as running:

@@ -1,0 +1,106 @@
+"""Answers an application: says what its invitation offers, enrolls the applicant, or refuses."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from nacl import bindings
+from nacl.exceptions import CryptoError
+
+from hushmatch.agents.config.file import NAME_RULE
+from hushmatch.agents.config.roles import a_role
+from hushmatch.agents.site.certifying import Certifier
+from hushmatch.agents.site.invitations import Invitation, Invitations
+from hushmatch.agents.site.key_request import KeyRequest, encode
+from hushmatch.agents.site.names import RESERVED_NAMES
+from hushmatch.agents.site.register import Enrolled
+from hushmatch.agents.site.site import Site
+from hushmatch.broker import certificates
+from hushmatch.protocol.errors import Violation
+from hushmatch.protocol.hashing import digest
+from hushmatch.protocol.joining import Answer, Applicant, Application, Refused
+from hushmatch.protocol.values import NAME_PATTERN
+
+MOST_CERTIFICATES = 20  # Each repeat of an application adds to the register.
+REASONS = {
+    "withdrawn": "this invitation has been withdrawn; ask for a new one",
+    "spent": "this invitation has been used up; ask for a new one",
+    "expired": "this invitation has expired; ask for a new one",
+}
+
+
+def answer(site: Site, application: Application) -> Answer:
+    """Raises `Refused`, or a `Violation` for keys that no honest client makes."""
+    applicant = application.applicant
+    invitation, _ = _judge(site, application, site.register())  # Most refusals then take no lock.
+    if not applicant:
+        return _offer(site, invitation)
+    keys = _keys(applicant)
+    with site.changing() as agents:
+        invitation, agent = _judge(site, application, agents)
+        enrolment, offer = site.enrolment(), _offer(site, invitation)
+        if not agent:
+            agents.append(agent := enrolment.line(invitation.role, applicant.name, invitation.zone, keys))
+            agent.invitation, agent.application = invitation.key, _fingerprint(application)
+            agent.browser = not applicant.tls_key
+        offer.credential = enrolment.credential(agent, keys)
+        if not agent.browser:
+            certifier = Certifier(site.broker)
+            offer.broker |= {"certificate": certifier.for_hub(agent)} if site.broker.certifies else {}
+            offer.edge_tls = certifier.edge_table(agent, invitation.settings, keeps_own_key=True)
+    return offer
+
+
+def _judge(site: Site, application: Application, agents: Sequence[Enrolled]) -> tuple[Invitation, Enrolled | None]:
+    """The invitation, and the applicant's line if this repeats an application whose answer was lost."""
+    key = application.invitation.hex()
+    if not (invitation := next((each for each in Invitations(site).all() if each.key == key), None)):
+        raise Refused("unknown", "the site does not know this invitation; ask for a new one")
+    admitted, fingerprint = [agent for agent in agents if agent.invitation == key], _fingerprint(application)
+    for agent in admitted if not invitation.withdrawn else ():
+        if agent.application == fingerprint and not agent.revoked and len(agent.serials) < MOST_CERTIFICATES:
+            return invitation, agent
+    if (state := invitation.state(len(admitted))) != "open":
+        raise Refused(state, REASONS[state])
+    if application.applicant:
+        _require_free(application.applicant, invitation, agents)
+    return invitation, None
+
+
+def _require_free(applicant: Applicant, invitation: Invitation, agents: Sequence[Enrolled]) -> None:
+    if not applicant.tls_key and invitation.role != "seller":
+        raise Refused("role", f"this link is for {a_role(invitation.role)}; use it with `hushmatch join LINK NAME`")
+    if not re.fullmatch(NAME_PATTERN, name := applicant.name):
+        raise Refused("name", f"that name cannot be used: {NAME_RULE}")
+    if encode(applicant.sign_key) in {agent.sign_key for agent in agents}:
+        raise Refused("name", "these keys have been enrolled before, and cannot be again")
+    # Receipts and ratings go by name, so only a link that is meant for one agent can hand a revoked name on.
+    holders = (agent for agent in agents if invitation.uses > 1 or not agent.revoked)
+    if name.lower() in {*RESERVED_NAMES, *(held.lower() for a in holders for held in (a.file, *a.standbys))}:
+        raise Refused("name", f"the name {name} is taken; choose another")
+
+
+def _offer(site: Site, invitation: Invitation) -> Answer:
+    """A shared login's files stay on the server, since a link may be public. Only their keys are named."""
+    broker = {key: "" if key.endswith("_file") else value for key, value in site.broker.client_settings().items()}
+    settings = {key: value for key, value in site.enrolment().defaults(invitation.role).items() if key != "revocations"}
+    fields = {"role": invitation.role, "zone": invitation.zone, "settings": settings | invitation.settings}
+    broker["max_message_bytes"] = site.config.broker.max_message_bytes
+    return Answer.model_validate(fields | {"broker": broker})
+
+
+def _keys(applicant: Applicant) -> KeyRequest:
+    try:
+        bindings.crypto_scalarmult(os.urandom(32), applicant.box_key)  # This refuses a point that no secret has.
+        if not bindings.crypto_core_ed25519_is_valid_point(applicant.sign_key):
+            raise ValueError
+        if applicant.tls_key:
+            certificates.read_public_key(applicant.tls_key)
+    except CryptoError, ValueError:
+        raise Violation("malformed", "an applicant's key is not one") from None
+    return KeyRequest(sign_key=applicant.sign_key, box_key=applicant.box_key, tls_key=applicant.tls_key)
+
+
+def _fingerprint(application: Application) -> str:
+    """It covers all the keys: with the signing key alone, a stranger could have a credential made for their box key."""
+    return digest("applicant", application.model_dump_json(exclude={"nonce"}).encode())[:16].hex()

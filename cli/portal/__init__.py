@@ -1,0 +1,1 @@
+"""The portal: it redeems links, serves the phone seller, carries phones' MQTT, and renews certificates."""
