@@ -51,6 +51,7 @@ class Storm:
         self.referee = Referee(site, [site.broker.edges[url] for url in EDGES.values()])
         self.cast = cast = Cast(site, self.referee, self.rng, not crash and self.rng.random() < 0.5, self.say)
         self.sides: list[set[str]] = []  # Nothing passes between one of these and the rest.
+        self.manager_forgot = False
         self.cut_off: set[str] = set()
         self.out_of_reach: set[str] = set()  # These suppliers' edges carry nothing.
         self.loss = 0.0 if crash else self.rng.choice([0, 0.02, 0.15])
@@ -129,6 +130,9 @@ class Storm:
 
     async def restore_members(self, copies: dict[str, bytes]) -> None:
         """This comes last, since a member that is restored may rightly repeat much else."""
+        if self.manager_forgot:  # If both forget before they next meet, nothing remembers. An idle device meets late.
+            await self.site.crash("pi-2")
+            await self.site.start(self.cast.make("pi-2"))
         await asyncio.sleep(LONGEST_RESEND_S + 2)
         self.say(f"RESTORE {' and '.join(copies)}")
         for name in (*copies, *self.running("platform")):
@@ -163,6 +167,7 @@ class Storm:
                 await asyncio.sleep(rng.choice([0.05, 0.5]))
         else:
             machine.crash()
+            self.manager_forgot |= role == "manager"
             if kind != "lose the machine":
                 self.referee.rounds.excuse(name)
                 machine.replace_disk(copy if kind == "restore" else None)
