@@ -15,7 +15,7 @@ export function soundDatum(decibels: number): Datum {
 
 export function positionDatum(value: Position): Datum {
   const [latitude, longitude] = [value.latitude.toFixed(4), value.longitude.toFixed(4)];
-  return { value, summary: `${latitude}, ${longitude} (${distance(value.precision_m)} square)` };
+  return { value, summary: `${latitude}, ${longitude} (${distance(value.precision_m)})` };
 }
 
 export function photoDatum({ jpeg, thumbnail }: Photo): Datum {

@@ -231,7 +231,7 @@ export class Selling {
     this.sales.update();
     for (const { subject, deliveryId } of this.#answers.values()) {
       if (deliveryId === undefined || !this.sales.isStored(deliveryId)) continue;
-      this.switchOff(subject, { text: "Taken, and listed under Sent. Switch on to do it again.", isProblem: false });
+      this.switchOff(subject, { text: "The buyer picked you. You will find it under Sent.", isProblem: false });
     }
     for (const { order } of this.#consents.values()) {
       if ((this.#listed.get(order.subject) ?? order).price >= order.price) continue;
@@ -264,7 +264,7 @@ export class Selling {
     for (const [subject, reading] of this.#reading) if (states.get(subject)?.is !== "reading") reading.abort();
     const dueAt = Math.min(...Array.from(states.values(), (state) => ("until" in state ? state.until : Infinity)));
     clearTimeout(this.#timer);
-    if (dueAt < Infinity) this.#timer = setTimeout(() => this.#refresh(), dueAt - Date.now());
+    if (dueAt < Infinity) this.#timer = window.setTimeout(() => this.#refresh(), dueAt - Date.now());
     stayAwake(this.settings.stayAwake && !this.settings.paused);
     this.seller.setWishes(this.#wishes());
     this.onChange();

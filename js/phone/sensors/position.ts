@@ -21,7 +21,7 @@ export async function position(precisionM: number): Promise<Position> {
  * The centre of the cell that holds a point. The grid is fixed, so readings from one cell are all the same, and
  * averaging them shows nothing more. Rows have fewer cells towards the poles, so that no cell is under `precisionM`.
  */
-function cellCentre(latitude: number, longitude: number, precisionM: number): Position {
+export function cellCentre(latitude: number, longitude: number, precisionM: number): Position {
   const centreOf = (value: number, span: number, metresPerDegree: number) => {
     const cells = Math.max(1, Math.floor((span * metresPerDegree) / precisionM));
     const cell = Math.min(cells - 1, Math.floor((value / span + 0.5) * cells));

@@ -2,7 +2,7 @@
 import { useState } from "preact/hooks";
 import { CAN_STAY_AWAKE } from "../browser/screen.ts";
 import type { Selling } from "../selling/selling.ts";
-import { distance, readAmount } from "../words.ts";
+import { amount, distance, readAmount } from "../words.ts";
 
 export const PACES = new Map([
   [10, "once every 10 seconds"],
@@ -74,11 +74,14 @@ function MinimumPrice({ selling }: { selling: Selling }) {
         autocomplete="off"
         defaultValue={first}
         aria-invalid={isInvalid}
-        aria-describedby="minimum-problem"
+        aria-describedby="minimum-hint minimum-problem"
         onChange={change}
       />
+      <p id="minimum-hint" class="hint">
+        {minPrice ? `Tasks that pay less than ${amount(minPrice)} are held back.` : "Any price will do."}
+      </p>
       <p id="minimum-problem" class="problem" role="alert">
-        {isInvalid && `Write a number, such as 2 or 0.5. Your minimum is still ${minPrice}.`}
+        {isInvalid && "Write a number, such as 2 or 0.5."}
       </p>
     </div>
   );

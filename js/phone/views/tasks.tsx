@@ -22,8 +22,7 @@ export function Tasks({ selling }: { selling: Selling }) {
           buyers.map(([buyer, own]) => (
             <Block key={buyer} class="buyer">
               <h3>
-                <span class="unseen">Buyer </span>
-                {buyer}
+                Buyer: <strong>{buyer}</strong>
               </h3>
               <Some items={own} step={6} what={`from ${buyer}`} pinned={isInUse}>
                 {(shown) => shown.map((order) => <TaskCard key={order.subject} selling={selling} order={order} />)}

@@ -91,7 +91,7 @@ function Naming({ refusedName, onJoin }: Omit<Props, "terms">) {
           aria-describedby="name-hint name-problem"
         />
         <p id="name-hint" class="hint">
-          Buyers and the site see it, so it need not be your real one.
+          Buyers and the site will see it. It need not be your real name.
         </p>
         <p id="name-problem" class="problem" role="alert">
           {problem}
