@@ -1,12 +1,14 @@
 /** Receipts as CSV. */
 import type { Seller } from "../../core/index.ts";
 import { visible } from "../words.ts";
-import type { Sales } from "./sales.ts";
 
 const PRICE_SCALE = 1e6;
 
 /** Receipts that are too old to be kept singly come first, as one row for each buyer, so that the sums are right. */
-export function receiptsCsv({ receipts, totals }: Seller, sales: Sales): string {
+export function receiptsCsv(
+  { receipts, totals }: Pick<Seller, "receipts" | "totals">,
+  asked: (id: number) => string,
+): string {
   const rows: (string | number)[][] = [["time", "buyer", "task", "asked", "round", "count", "amount"]];
   for (const { buyer, count, earned } of totals) {
     const kept = receipts.filter((receipt) => receipt.buyer === buyer);
@@ -14,7 +16,7 @@ export function receiptsCsv({ receipts, totals }: Seller, sales: Sales): string 
     if (count > kept.length) rows.push(["earlier", buyer, "", "", "", count - kept.length, rest / PRICE_SCALE]);
   }
   for (const { id, time, buyer, task, round, price } of receipts) {
-    rows.push([new Date(time).toISOString(), buyer, task, sales.get(id)?.text ?? "", round, 1, price]);
+    rows.push([new Date(time).toISOString(), buyer, task, asked(id), round, 1, price]);
   }
   return rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
 }

@@ -64,7 +64,7 @@ function SaleRow({ sale, fate }: { sale: Sale; fate: Fate }) {
 export function SaveReceipts({ selling: { seller, sales, membership } }: { selling: Selling }) {
   function save() {
     // The byte order mark tells a spreadsheet that this is UTF-8.
-    const file = new Blob(["\uFEFF", receiptsCsv(seller, sales)], { type: "text/csv" });
+    const file = new Blob(["\uFEFF", receiptsCsv(seller, (id) => sales.get(id)?.text ?? "")], { type: "text/csv" });
     const anchor = document.createElement("a");
     anchor.href = URL.createObjectURL(file);
     anchor.download = `receipts-${membership.name}.csv`;
