@@ -13,6 +13,7 @@ import crowd
 import distance
 import enrolling
 import footprint
+import joining
 import learning
 import links
 import offloading
@@ -42,6 +43,7 @@ LONG_CASES = {
     "idle": links.idle,
     "bystander": links.in_a_market,
     "enrolling": enrolling.on_a_large_site,
+    "joining": joining.by_link,
     "recovery": recovery.backups_and_pruning,
     "soak": footprint.soak,
     "commands": commands.every_command,

@@ -211,7 +211,7 @@ class Processes(contextlib.AbstractContextManager):
         """Run commands from the docs, with free ports on loopback in place of the addresses that they name."""
         ports = {}
         commands = re.sub(
-            r"\b(888[34]|1883|[89]750)\b", lambda port: str(ports.setdefault(port[0], free_port())), commands
+            r"\b(888[34]|1883|[89]750|8760)\b", lambda port: str(ports.setdefault(port[0], free_port())), commands
         )
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         script = re.sub(r"\w+\.example\.org", "127.0.0.1", commands)

@@ -28,7 +28,7 @@ from hushmatch.agents.site.templates import config_text, require_valid
 from hushmatch.broker.files import flush_folder, write_private
 from hushmatch.protocol.joining import MAX_ANSWER_BYTES, Answer, Applicant, Application, JoinError, Link, Refused
 
-TIMEOUT_S, BUSY_PATIENCE_S = 60.0, 1800.0
+TIMEOUT_S, STARTING_S, BUSY_PATIENCE_S = 60.0, 5.0, 1800.0
 BROKER_KEYS = "urls", "prefix", "insecure", "connect_timeout_s", "max_message_bytes", "username", "alpn", "ca"
 LOGIN_FILES = "password_file", "certificate_file"
 
@@ -102,7 +102,7 @@ def _post(portal: str, body: bytes) -> bytes:
     """The link pins the site's key, and nothing secret is sent, so the portal's certificate decides nothing."""
     unchecked = ssl.create_default_context()
     unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
-    until = time.monotonic() + BUSY_PATIENCE_S
+    began = time.monotonic()
     while True:
         try:
             request = urllib.request.Request(f"{portal}/join", body, {"Content-Type": "application/octet-stream"})
@@ -110,12 +110,14 @@ def _post(portal: str, body: bytes) -> bytes:
                 return bytes(response.read(MAX_ANSWER_BYTES))
         except urllib.error.HTTPError as error:
             with error:
-                if error.code != http.HTTPStatus.TOO_MANY_REQUESTS or time.monotonic() > until:
+                if error.code != http.HTTPStatus.TOO_MANY_REQUESTS or time.monotonic() > began + BUSY_PATIENCE_S:
                     raise JoinError(f"{portal} answers {error.code}; see its log, then run this again") from None
             _wait(error.headers.get("Retry-After", ""))
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
-            raise JoinError(f"the portal at {portal} cannot be reached ({cause}); is it running?") from None
+            if not isinstance(cause, ConnectionRefusedError) or time.monotonic() > began + STARTING_S:
+                raise JoinError(f"the portal at {portal} cannot be reached ({cause}); is it running?") from None
+            time.sleep(0.2)
 
 
 def _wait(retry_after: str) -> None:

@@ -43,7 +43,7 @@ def texts(browser, selector):
 def test_the_demos_page_is_live_and_loads_nothing_from_outside(processes, browser):
     demo = processes.hushmatch("demo", "--dashboard", "--seconds", 60)
     browser.get(url := address(demo))
-    wait_until(lambda: len(texts(browser, ".chip.up")) == 20 and len(texts(browser, ".cell")) == 512, 40)
+    wait_until(lambda: len(texts(browser, ".chip.up")) == 21 and len(texts(browser, ".cell")) == 512, 40)
     wait_until(lambda: "old-town" in texts(browser, "main")[0])
     before = texts(browser, "strong")
     wait_until(lambda: texts(browser, "strong") != before)

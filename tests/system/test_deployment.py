@@ -235,7 +235,7 @@ def test_systemd_accepts_the_units_whatever_the_folder_is_called(tmp_path):
         assert f'WorkingDirectory=-{tmp_path}/my "site" 100%%h $HOME/\n' in text
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/deploy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/deploy.md", "docs/joining.md"])
 def test_the_commands_in_the_docs_work(processes, page):
     """Runs each `sh` block that is not marked otherwise, in one shell, with a broker on loopback."""
     need("mosquitto")

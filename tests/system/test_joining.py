@@ -82,6 +82,14 @@ def test_links_are_listed_and_withdrawn_over_https_and_a_flood_is_slowed(process
     assert statuses[:100] == [400] * 100 and 429 in statuses
 
 
+def test_the_portals_unit_is_accepted_by_systemd(tmp_path):
+    site = Site.create(tmp_path / "site", {"urls": ["mqtts://127.0.0.1:8883"]})
+    text = cli("portal", site.folder, "--host", "0.0.0.0", "--port", 443, "--service").out
+    (unit := tmp_path / "portal.service").write_text(text)
+    assert subprocess.run([need("systemd-analyze"), "verify", unit]).returncode == 0
+    assert '"--host=0.0.0.0"' in text and f'ReadWritePaths="{site.folder}"' in text
+
+
 def test_running_agents_renew_their_certificates_and_use_them(processes):
     site = processes.site(scheme="mqtts")
     [acme] = site.enroll(
