@@ -20,11 +20,12 @@ test: $(VENV)/.test-$(LISTING) programs
 quick: $(VENV)/.test-$(LISTING)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-lint: $(VENV)/.test-$(LISTING)
+lint: $(VENV)/.test-$(LISTING) js/node_modules/.bin/tsc
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict $(PACKAGES:%=-p hushmatch.%)
 	$(BIN)/lint-imports
+	cd js && npm run --silent check
 
 faults: $(VENV)/.core-$(LISTING)
 	$(BIN)/hushmatch audit faults --seeds 10000
@@ -53,6 +54,11 @@ rabbitmq-4: | $(BIN)/pip
 .PHONY: programs
 programs:
 	@bash .ci/install mosquitto
+
+js/node_modules/.bin/tsc: js/package.json
+	@bash .ci/install npm
+	cd js && npm install --include=dev --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "hushmatch needs Python 3.15 or later")'

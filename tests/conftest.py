@@ -30,11 +30,13 @@ def shared():
 
 @pytest.fixture(scope="session")
 def js(tmp_path_factory):
-    """A copy of examples/js, with its libraries."""
+    """A copy of examples/js and the core beside it, installed as its README says."""
     root = tmp_path_factory.mktemp("checkout")
-    shutil.copytree(ROOT / "docs", root / "docs")
-    folder = shutil.copytree(ROOT / "examples/js", root / "examples/js", ignore=shutil.ignore_patterns("node_modules"))
-    subprocess.run([need("npm"), "install", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=folder, check=True)
+    for part in ("docs", "js", "examples/js"):
+        shutil.copytree(ROOT / part, root / part, ignore=shutil.ignore_patterns("node_modules"))
+    subprocess.run(
+        [need("npm"), "install", "--no-audit", "--no-fund"], cwd=(folder := root / "examples/js"), check=True
+    )
     return folder
 
 

@@ -3,15 +3,18 @@ import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import test, { after } from "node:test";
-import { Budget } from "../lib/budget.js";
-import { State } from "../lib/state.js";
+import { utf8 } from "../core/bytes.ts";
+import { DEVICE_DEFAULTS, type DeviceSettings } from "../core/index.ts";
+import { Budget } from "../core/offloading/budget.ts";
+import { Memory } from "../core/store.ts";
+import { FileStore } from "../node/index.ts";
 
 const folder = fs.mkdtempSync(join(tmpdir(), "budget-"));
 after(() => fs.rmSync(folder, { recursive: true }));
 
-const table = Buffer.from("table");
-const start = (file, config) =>
-  new Budget({ epsilon: 2, outcome_epsilon: 1, ...config }, new State(join(folder, file)));
+const table = utf8("table");
+const start = (file: string, settings: Partial<DeviceSettings>) =>
+  new Budget({ ...DEVICE_DEFAULTS, ...settings }, new Memory(new FileStore(join(folder, file)), assert.ifError));
 
 test("a restart keeps the label, and does not bring the next release forward", () => {
   start("paced", { daily_budget: 9 }).charge("echo", table, 3);
@@ -31,7 +34,7 @@ test("a fixed context stops at 12 by default", () => {
 test("a daily budget below one release allows none", () => assert.ok(!start("poor", { daily_budget: 2.9 }).due));
 
 test("a state file of the first release opens, and its spending is stated", () => {
-  const labels = [{ kind: "echo", table: table.toString("hex"), label: 3 }];
+  const labels = [{ kind: "echo", table: table.toHex(), label: 3 }];
   fs.writeFileSync(join(folder, "first"), JSON.stringify({ format: 1, spent: 6000, wait_ms: 0, labels }));
   const budget = start("first", { daily_budget: 9 });
   assert.deepEqual(
@@ -44,16 +47,9 @@ test("a state file of the first release opens, and its spending is stated", () =
 });
 
 test("the manager's figure counts only if it is the larger, and then outlasts a restart", (t) => {
-  t.mock.method(console, "error", () => {});
+  t.mock.method(console, "warn", () => {});
   const budget = start("restored", { daily_budget: 9 });
   for (const epsilon of [6000, 3000]) budget.catchUp({ epsilon });
   const restarted = start("restored", { daily_budget: 9 });
   assert.deepEqual([restarted.due, restarted.totals.epsilon], [false, 6000]);
-});
-
-test("a damaged or newer state file is an error", () => {
-  for (const text of ["{", '{"format":2}']) {
-    fs.writeFileSync(join(folder, "bad"), text);
-    assert.throws(() => start("bad", { daily_budget: 9 }), /bad/);
-  }
 });

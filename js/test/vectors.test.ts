@@ -1,21 +1,21 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import test from "node:test";
-import { hex, Invalid, pack, unpack } from "../lib/codec.js";
-import { History, readTerm } from "../lib/history.js";
-import { Identity } from "../lib/identity.js";
-import { cellOf, tableIsSafe } from "../lib/labels.js";
-import { Catalogs, checkRow, placeOf, wanted } from "../lib/matching.js";
-import { leaf, orderHash, proves, recordHash } from "../lib/records.js";
-import { MESSAGES } from "../lib/schema.js";
-import { Reassembly } from "../lib/transfer/fragments.js";
-import { asText, paramsJson, plainValue } from "../lib/values.js";
+import { concat, EMPTY, hex } from "../core/bytes.ts";
+import { pack, unpack } from "../core/codec.ts";
+import { Invalid } from "../core/errors.ts";
+import { History, readTerm } from "../core/history.ts";
+import { Identity } from "../core/identity.ts";
+import { cellOf, tableIsSafe } from "../core/offloading/labels.ts";
+import { leaf, orderHash, proves, recordHash } from "../core/records.ts";
+import { type Outgoing, RULES, read } from "../core/schema.ts";
+import { Catalogs } from "../core/trading/catalogs.ts";
+import { checkRow } from "../core/trading/matching.ts";
+import { placeOf, wanted } from "../core/trading/taste.ts";
+import { Reassembly } from "../core/transfer/fragments.ts";
+import { type PlainValue, paramsJson, payloadOf, plainValue } from "../core/values.ts";
+import { asText } from "../node/index.ts";
+import { agent, vectors } from "./vectors.ts";
 
-const text = readFileSync(new URL("../../../docs/vectors.json", import.meta.url), "utf8");
-const vectors = JSON.parse(text, (_, x) => (typeof x?.hex === "string" ? Buffer.from(x.hex, "hex") : x));
-const agent = (role) => new Identity({ site_key: vectors.site_key, ...vectors.agents[role] });
-
-// Each agent in the vectors is named for its role.
 for (const { type, to, valid, why = "valid", fields, envelope } of vectors.messages) {
   if (to !== "device" && to !== "seller") continue;
   test(`${type}: ${why}`, () => {
@@ -25,7 +25,7 @@ for (const { type, to, valid, why = "valid", fields, envelope } of vectors.messa
 }
 
 test("a sealed envelope has its stamp and its echo", () => {
-  const { envelope, stamp, echo } = vectors.messages.find(({ type, valid }) => valid && type === "Results");
+  const { envelope, stamp, echo } = vectors.messages.filter(({ type, valid }) => valid && type === "Results")[0];
   const opened = agent("device").open(envelope);
   assert.deepEqual([opened.stamp, opened.echo], [stamp, echo]);
 });
@@ -33,26 +33,23 @@ test("a sealed envelope has its stamp and its echo", () => {
 for (const { valid, why, payloads, envelope } of vectors.fragments) {
   test(`fragments: ${why}`, () => {
     const reassembly = new Reassembly();
-    const takeAll = () =>
-      payloads
-        .map((payload) => reassembly.take("topic", payload))
-        .filter(Boolean)
-        .map(hex);
-    if (valid) assert.deepEqual(takeAll(), [hex(envelope)]);
+    const takeAll = () => payloads.flatMap((payload) => reassembly.take("topic", payload) ?? []);
+    if (valid) assert.deepEqual(takeAll(), [envelope]);
     else assert.throws(takeAll, Invalid);
   });
 }
 
 test("signed messages fit their schemas, and are made byte for byte", () => {
   for (const { type, from, fields, envelope, valid } of vectors.messages) {
-    if (!valid || unpack(envelope)[2].length) continue;
+    if (!valid || read("envelope", envelope)[2].length) continue;
     assert.equal(hex(agent(from).signed([type, fields])), hex(envelope));
-    assert.ok(MESSAGES.get(type)?.fits(fields) ?? true);
+    assert.ok(RULES.get(type)?.fits(fields) ?? true);
   }
 });
 
 test("a sealed envelope opens for its recipient only", () => {
-  const [buyer, messages] = [agent("buyer"), [["Receipt", { stored: [2 ** 52], refused: [] }]]];
+  const buyer = agent("buyer");
+  const messages: Outgoing[] = [["Receipt", { stored: [2 ** 52], refused: [] }]];
   const envelope = buyer.sealed(buyer.peer(vectors.agents.seller.credential), messages, { stamp: 2, echo: 1 });
   assert.deepEqual(agent("seller").open(envelope).messages, messages);
   assert.throws(() => agent("device").open(envelope), Invalid);
@@ -60,13 +57,13 @@ test("a sealed envelope opens for its recipient only", () => {
 
 test("revocations shut out a known peer, and never go back", () => {
   const site = agent("operator"); // any key will do for a site
-  const signed = (purpose, map) => Buffer.concat([site.sign(purpose, pack(map)), pack(map)]);
+  const signed = (purpose: string, map: object) => concat(site.sign(purpose, pack(map)), pack(map));
   const credential = signed("credential", agent("seller").me);
   const seller = new Identity({ ...vectors.agents.seller, site_key: site.me.sign_key, credential });
   const { sign_key } = seller.peer(credential);
   assert.ok(seller.revoke(signed("revocations", { version: 2, keys: [sign_key] })));
   assert.ok(!seller.revoke(signed("revocations", { version: 1, keys: [] })));
-  assert.throws(() => seller.peer(credential), /revoked/);
+  assert.throws(() => seller.open(seller.signed(["Call", {}])), /revoked/);
 });
 
 test("whole floats, extension types and integer keys are invalid", () => {
@@ -91,6 +88,15 @@ test("64-bit integers and bytes survive as JSON", () => {
   assert.equal(String(asText(value)), '[18446744073709551615,{"base64":"AQI="}]\n');
 });
 
+test("what is sent as a plain value comes back, and what would not is refused", () => {
+  const value = { floats: [0.5, -1e300, NaN], wide: -(2n ** 63n), bytes: Uint8Array.of(1), text: "µ", nil: null };
+  assert.deepEqual(plainValue(payloadOf(value).data), value);
+  assert.equal(plainValue(payloadOf("\ud83d").data), "\ufffd");
+  for (const wrong of [null, undefined, 2n ** 64n, [new Map()], { at: new Date() }, new Float32Array(1)]) {
+    assert.throws(() => payloadOf(wrong as PlainValue), /not a plain value/);
+  }
+});
+
 test("params are ASCII, and empty if there are none", () => {
   assert.deepEqual([{ unit: "µg" }, {}].map(paramsJson), ['{"unit":"\\u00b5g"}', ""]);
   assert.throws(() => paramsJson({ text: "x".repeat(65536) }), /at most/);
@@ -98,8 +104,8 @@ test("params are ASCII, and empty if there are none", () => {
 
 test("the last feature changes fastest, and high is in the last cell", () => {
   const features = [
-    { low: 0, high: 1, cells: 16 },
-    { low: -4, high: 4, cells: 8 },
+    { name: "x", low: 0, high: 1, cells: 16 },
+    { name: "y", low: -4, high: 4, cells: 8 },
   ];
   assert.equal(cellOf(features, [0.2, 4]), 3 * 8 + 7);
 });
@@ -121,9 +127,9 @@ test("a buyer's name and a task's name are never confused", () => {
 
 for (const { valid, why, signed, term } of vectors.terms) {
   test(`term: ${why}`, () => {
-    const read = () => readTerm(agent("manager").me.sign_key, signed);
-    if (valid) assert.deepEqual(read(), term);
-    else assert.throws(read, Invalid);
+    const take = () => readTerm(agent("manager").me.sign_key, signed);
+    if (valid) assert.deepEqual(take(), term);
+    else assert.throws(take, Invalid);
   });
 }
 
@@ -133,7 +139,7 @@ for (const { valid, why, headers, records } of vectors.histories) {
     for (const order of [headers, headers.toReversed()]) {
       const history = new History();
       assert.equal(
-        order.some((header) => history.add({ ...header, hash: recordHash(header) })),
+        order.some((header) => history.add({ ...header, hash: recordHash(header), envelope: EMPTY })),
         !valid,
       );
     }
@@ -144,7 +150,7 @@ for (const table of vectors.tables) {
   test(`table: ${table.why}`, () => assert.equal(tableIsSafe(table, table.shape, table.epsilon), table.valid));
 }
 
-const { decoded, header, record, leaves, proofs } = vectors.passes.find((round) => round.valid);
+const { decoded, header, record, leaves, proofs } = vectors.passes.filter((round) => round.valid)[0];
 test("each pass has its leaf, its order and its proof", () => {
   const { passes, orders } = decoded.body;
   assert.deepEqual([recordHash(header), passes.map(leaf), orderHash(orders[0])], [record, leaves, passes[0].order]);
@@ -163,7 +169,7 @@ for (const matching of vectors.matchings) {
         if (matching.refused_by.includes(row.seller)) assert.throws(check, Invalid);
         else
           assert.deepEqual(
-            check().map((task) => task.id),
+            check().matched.map((task) => task.id),
             row.matches.map((t) => ["air", "noise"][t] ?? "light"),
           );
       }

@@ -1,4 +1,4 @@
-"""The second implementation, in examples/js."""
+"""The second implementation, in js/ and examples/js."""
 
 import asyncio
 import json
@@ -6,11 +6,12 @@ import math
 import os
 import subprocess
 import tomllib
+from decimal import Decimal
 from functools import partial
 
 import pytest
 import tomli_w
-from rig import chain, cli, echo, eventually, need, take
+from rig import chain, cli, cli_json, echo, eventually, listening, need, take, wait_until
 
 from hushmatch.agents import Buyer, Platform, Reject, Supplier, Task
 from hushmatch.agents.site import Site
@@ -148,7 +149,78 @@ async def buy_once(site, *others):
     return delivery.data
 
 
-@pytest.mark.parametrize(("bits_per_s", "round_trip_s", "size"), [(400e3, 0.3, 300_000), (20e6, 0.05, 5_000_000)])
+def accounts(seller, buyer):
+    """The count and the amount that each side has on its books."""
+    [sold] = json.loads(seller.with_suffix(".state.json").read_text())["totals"]
+    [bought] = cli_json("receipts", buyer, "--totals")
+    return (sold["count"], Decimal(sold["millionths"]) / 10**6), (bought["count"], Decimal(bought["amount"]))
+
+
+@pytest.mark.parametrize("outage_s", [0, 7200], ids=["resent", "recalled"])
+async def test_a_seller_killed_before_its_receipt_ends_with_the_buyers_totals(js, processes, outage_s):
+    site, port = open_site(processes)
+    collector = {"command": ["sh", "-c", "echo >> collected; echo '{\"db\": 41.5}'"], "output": "json"}
+    [buyer_config] = site.enroll("buyer", ["city"])
+    async with Relay(port, Line(1e6, 1e6, 0.4)) as relay, Buyer(buyer_config) as buyer:
+        config = enroll_at(relay.port, site, "seller", {"collectors": {"noise": collector}})
+        file = config.with_suffix(".state.json")
+        seller = processes.start("node", js / "seller.js", config)
+        async with asyncio.timeout(60):
+            async for delivery in buyer.buy(Task("noise", price=0.3, max_spend=0.3)):
+                seller.kill()  # The receipt is still on its way.
+                assert delivery.data == {"db": 41.5}
+        seller.wait()
+        state = json.loads(file.read_text())
+        [sale] = (value for key, value in state.items() if key.startswith("sale/"))
+        sale["until"] -= 1000 * outage_s
+        file.write_text(json.dumps(state))
+        processes.start("node", js / "seller.js", config)
+        await eventually(lambda: "sale/" not in file.read_text())
+    assert accounts(config, buyer_config) == ((1, Decimal("0.3")),) * 2
+    assert config.with_name("collected").read_text() == "\n"
+
+
+RANKING_SELLER = """
+import { join, newKeys, readLink, Seller } from "../../js/core/index.ts";
+import { die, FileStore } from "../../js/node/index.ts";
+
+const { keys, broker } = await join(readLink(process.argv[1]), "phone", newKeys());
+const only = (name) => ({
+  tasks: ["noise", "air"], minPrice: 0, capacity: 1, where: {}, rank: (task) => (task.name === name ? 1 : null),
+});
+let sold = 0;
+const collect = async ({ name }) => {
+  seller.setWishes(only(++sold % 2 ? "air" : "noise"));
+  return { name, listed: seller.listings.length };
+};
+const store = new FileStore(process.argv[2]);
+const seller = new Seller({ keys, broker, store, wishes: only("noise"), collect, onStop: die });
+"""
+
+
+async def test_a_seller_joins_by_link_and_changes_its_wishes_after_each_sale(js, processes):
+    site, port, config = processes.site(scheme="mqtts"), free_port(), processes.folder / "phone.toml"
+    link = cli("invite", site.folder, "seller", "--portal", f"http://127.0.0.1:{port}").out.split()[-1]
+    processes.hushmatch("portal", site.folder, "--port", port)
+    processes.hushmatch("run", site.path("platform"))
+    wait_until(lambda: listening(port))
+    state = config.with_suffix(".state.json")
+    seller = processes.start("node", "--input-type=module", "--eval", RANKING_SELLER, link, state, cwd=js)
+    [buyer_config] = site.enroll("buyer", ["city"])
+    async with Buyer(buyer_config) as buyer, asyncio.timeout(60):
+        tasks = Task("noise", price=1, max_spend=4), Task("air", price=2, max_spend=8)
+        deliveries = await take(buyer.buy(*tasks), 8)
+        await eventually(lambda: "sale/" not in state.read_text())
+    assert [each.data["name"] for each in deliveries] == ["noise", "air"] * 4 and deliveries[0].data["listed"] == 2
+    assert accounts(config, buyer_config) == ((8, 12),) * 2
+    cli("audit", "rounds", site.folder)
+    cli("revoke", site.folder, "phone")
+    assert seller.wait(30) == 1 and "this agent is revoked" in seller.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("bits_per_s", "round_trip_s", "size"), [(400e3, 0.3, 300_000), (1e6, 0.2, 2_000_000), (20e6, 0.05, 5_000_000)]
+)
 async def test_a_slow_link_carries_each_byte_once(js, processes, bits_per_s, round_trip_s, size):
     (site, port), data = open_site(processes), os.urandom(size)
     lines = [Line(bits_per_s, bits_per_s, round_trip_s) for _ in range(2)]
