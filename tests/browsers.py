@@ -73,10 +73,9 @@ class Phone(contextlib.AbstractContextManager):
         for sensor in ("microphone", "camera", "geolocation"):
             self.permit(sensor, "granted")
 
-    def __exit__(self, kind, error, traceback):
+    def __exit__(self, *error):
         with self.driver:
-            if error:
-                print(self.text(), self.driver.get_log("browser"))
+            print(self.text(), self.driver.get_log("browser"))
 
     def command(self, name, **parameters):
         return self.driver.execute_cdp_cmd(name, parameters)

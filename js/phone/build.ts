@@ -1,4 +1,4 @@
-/** Builds the page into cli/portal/page, or into the folder that is named: node phone/build.ts [FOLDER] */
+/** Builds the page into cli/portal/page. */
 import { createHash } from "node:crypto";
 import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -43,6 +43,6 @@ const hash = createHash("sha256").update(JSON.stringify(page)).digest("hex").sli
 const files = Object.keys(page).map((file) => (file === "index.html" ? "./" : file));
 const worker = await bundle("worker/worker.ts", { define: { BUILD: JSON.stringify({ hash, files }) } });
 
-const folder = process.argv[2] ?? join(HERE, "../../cli/portal/page");
+const folder = join(HERE, "../../cli/portal/page");
 await mkdir(folder, { recursive: true });
 for (const [file, text] of Object.entries({ ...page, "worker.js": worker })) await writeFile(join(folder, file), text);

@@ -7,15 +7,16 @@ import itertools
 import json
 import math
 import random
+import shutil
 import subprocess
 import time
 from collections import Counter
 
 import pytest
-from browsers import TALLINN, TONE_DB, Phone
+from browsers import PATIENCE_S, TALLINN, TONE_DB, Phone
 from phone_market import Market, Shop, rows_of, task
 from PIL import ExifTags, Image
-from rig import ROOT, Processes, need
+from rig import ROOT, Processes, need, wait_until
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
@@ -73,9 +74,12 @@ def what_is_kept(phone):
     )
 
 
-def test_the_committed_page_is_a_fresh_build(js, tmp_path):
-    subprocess.run([need("node"), "phone/build.ts", tmp_path], cwd=js, check=True)
-    built, committed = ({file.name: file.read_bytes() for file in folder.iterdir()} for folder in (tmp_path, PAGE))
+def test_the_committed_page_is_a_fresh_build(tmp_path):
+    source = shutil.copytree(ROOT / "js", tmp_path / "js", ignore=shutil.ignore_patterns("node_modules"))
+    subprocess.run([need("npm"), "install", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=source, check=True)
+    subprocess.run([need("npm"), "run", "build"], cwd=source, check=True)
+    fresh = tmp_path / PAGE.relative_to(ROOT)
+    built, committed = ({file.name: file.read_bytes() for file in folder.iterdir()} for folder in (fresh, PAGE))
     assert built.keys() == committed.keys()
     assert [name for name in built if built[name] != committed[name]] == [], "run `npm run build` in js"
 
@@ -283,12 +287,15 @@ def test_a_second_tab_takes_over_from_a_frozen_one_and_sees_the_erasure(market, 
     phone.unlock()
     phone.tap("Sell in this tab")
     phone.sees("1 sale")
+    phone.driver.switch_to.window(second)
+    phone.sees("Open in another tab")
+    phone.driver.switch_to.window(first)
     phone.tap("Leave and erase everything")
     phone.tap("Erase")
     phone.sees("You have left")
     phone.driver.switch_to.window(second)
     phone.sees("You have left")
-    assert what_is_kept(phone) == [0, 0, 0]
+    wait_until(lambda: what_is_kept(phone) == [0, 0, 0], PATIENCE_S, "the erasure")
     phone.driver.refresh()
     phone.sees("You need an invitation")
 

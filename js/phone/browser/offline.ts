@@ -9,7 +9,8 @@ export function keepOnThisPhone(): void {
 
 export async function removeOfflineCopy(): Promise<void> {
   const registration = await navigator.serviceWorker?.getRegistration();
-  if (registration?.scope === new URL(".", location.href).href) await registration.unregister();
+  // The browser queues this behind its own check for an update, which can take long, so it is not waited for.
+  if (registration?.scope === new URL(".", location.href).href) void registration.unregister();
   const names = (await caches.keys()).filter((name) => name.startsWith(`${SCOPE} `));
   await Promise.all(names.map((name) => caches.delete(name)));
 }
