@@ -11,6 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 VALID_FROM = datetime(2020, 1, 1, tzinfo=UTC)  # A Raspberry Pi has no clock battery, and may wake up in the past.
@@ -23,9 +24,11 @@ def new_key() -> tuple[str, str]:
     """A private key and its public key, as PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return private.decode(), key.public_key().public_bytes(
-        PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-    ).decode()
+    return private.decode(), as_pem(key.public_key())
+
+
+def as_pem(key: CertificatePublicKeyTypes) -> str:
+    return key.public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
 def read_public_key(pem: str) -> ec.EllipticCurvePublicKey:
@@ -50,8 +53,7 @@ def serial(certificate: str) -> int:
 
 
 def public_key(certificate: str) -> str:
-    key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
-    return key.public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+    return as_pem(x509.load_pem_x509_certificate(certificate.encode()).public_key())
 
 
 def revoked_serials(revocation_list: str) -> set[int]:

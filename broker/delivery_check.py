@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 CHECK = b"?"
-FIRST_GAP_S, LONGEST_GAP_S = 2.0, 900.0
+FIRST_GAP_S, BUSY_GAP_S, LONGEST_GAP_S = 2.0, 60.0, 900.0
 WAITS = 2, 1, 2, 4  # In units of patience. A check goes out between each two.
 PATIENCE_S, MOST_PATIENCE_S = 1.0, 8.0
 
@@ -28,12 +28,15 @@ class DeliveryCheck:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(gap_s):
                     await self.expected.wait()
-            if self.expected.is_set():
-                self.delivered = False
-            gap_s = min(4 * gap_s, LONGEST_GAP_S)
+            if self.delivered and not self.expected.is_set():
+                gap_s = min(4 * gap_s, BUSY_GAP_S)
+                continue
+            self.delivered = False
+            gap_s = min(4 * gap_s, BUSY_GAP_S if self.expected.is_set() else LONGEST_GAP_S)
             if not await self._delivers(send_confirmed):
                 self._patience_s = min(2 * self._patience_s, MOST_PATIENCE_S)  # The broker may only be overloaded.
                 return
+            self._patience_s = max(0.9 * self._patience_s, PATIENCE_S)
 
     async def _delivers(self, send_confirmed: Callable[[str, bytes], Awaitable[None]]) -> bool:
         for tries, wait in enumerate(WAITS):

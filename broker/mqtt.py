@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import aiohappyeyeballs
+from paho.mqtt.client import topic_matches_sub
 
 from hushmatch.broker.connection import Connection
 from hushmatch.broker.delivery_check import CHECK, DeliveryCheck
@@ -105,7 +106,7 @@ class MqttLink:
             await _log_in(connection, subscriptions)
             self._connection = connection
             receiver.on_link_up()
-            reason = await self._until_ended(connection, self._check.own_topic in subscriptions)
+            reason = await self._until_ended(connection, subscriptions)
         except asyncio.CancelledError, _Refused:
             patience_s, self._connection = LEAVE_S if self._connection else 0, None
             await connection.leave(patience_s)
@@ -120,9 +121,9 @@ class MqttLink:
         self._refused_bytes = liveness.suspect_bytes
         return self.size_problem
 
-    async def _until_ended(self, connection: Connection, can_check: bool) -> Exception:
+    async def _until_ended(self, connection: Connection, subscriptions: Sequence[str]) -> Exception:
         async def end_if_deaf() -> None:
-            if can_check:
+            if (own := self._check.own_topic) and any(topic_matches_sub(each, own) for each in subscriptions):
                 await self._check.until_deaf(connection.publish_confirmed)
                 connection.end(ConnectionError(DEAF))
 

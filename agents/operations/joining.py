@@ -44,13 +44,11 @@ def join(link: Link, name: str, folder: Path, settings: Mapping[str, Any], login
     path, waiting = folder / f"{name}.toml", folder / f"{name}.joining"
     if path.exists() or Store.has_existed(path.with_suffix(".db")):
         raise ConfigError(f"{folder} already holds an agent called {name}; choose another name or --folder")
-    is_repeat = waiting.exists()
+    is_repeat = waiting.exists() and read_toml(waiting).get("invitation") == link.signer.public.hex()
     if not is_repeat:  # A repeat may find the link spent, by its own first try.
         offer = _ask(link, None)
         require_valid(offer.role, _settings(offer, settings), _broker(offer, login))
-        public, secret = new_keys()
-        write_private(waiting, tomli_w.dumps({"format": 1, "public": public.model_dump(), "secret": secret}))
-        flush_folder(folder)
+        _keep_new_keys(waiting, link)
     kept = read_toml(waiting)
     public, secret = check(KeyRequest, kept["public"], waiting), kept["secret"]
     try:
@@ -75,13 +73,27 @@ def join(link: Link, name: str, folder: Path, settings: Mapping[str, Any], login
     return Joined(path, answer)
 
 
+def _keep_new_keys(path: Path, link: Link) -> None:
+    public, secret = new_keys()
+    kept = {"format": 1, "invitation": link.signer.public.hex(), "public": public.model_dump(), "secret": secret}
+    try:
+        write_private(path, tomli_w.dumps(kept))
+    except OSError as error:
+        raise ConfigError(f"cannot write in {path.parent.resolve()}: {error.strerror}; give another --folder") from None
+    flush_folder(path.parent)
+
+
 def _settings(answer: Answer, own: Mapping[str, Any]) -> dict[str, Any]:
     offered = dict(answer.settings)
     if (policy := offered.pop("policy", "default")) != own.get("policy", "default"):
+        if policy == "default":
+            raise JoinError("this site's policy is the default one, so leave --policy out")
         text = f"this site's policy is {policy!r}, and a policy can run code or spend more ε"
         raise JoinError(f"{text}; to agree to it, give it with --policy")
     if strays := [key for key in offered if key not in (*CARRIED_SETTINGS, "features")]:
         raise JoinError(f"this invitation sets {strays[0]!r}, which no invitation may")
+    if isinstance(where := offered.get("where"), dict) and "where" in own:
+        return offered | dict(own) | {"where": where | own["where"]}
     return offered | dict(own)
 
 
@@ -111,13 +123,19 @@ def _post(portal: str, body: bytes) -> bytes:
         except urllib.error.HTTPError as error:
             with error:
                 if error.code != http.HTTPStatus.TOO_MANY_REQUESTS or time.monotonic() > began + BUSY_PATIENCE_S:
-                    raise JoinError(f"{portal} answers {error.code}; see its log, then run this again") from None
+                    raise JoinError(f"{portal} answers {error.code}; {_advice(error.code)}") from None
             _wait(error.headers.get("Retry-After", ""))
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             if not isinstance(cause, ConnectionRefusedError) or time.monotonic() > began + STARTING_S:
                 raise JoinError(f"the portal at {portal} cannot be reached ({cause}); is it running?") from None
             time.sleep(0.2)
+
+
+def _advice(status: int) -> str:
+    if status >= 500 or status == http.HTTPStatus.TOO_MANY_REQUESTS:
+        return "the portal or its proxy is in trouble, so run this again later"
+    return "that is not a portal's address, so ask for a link made with the right --portal"
 
 
 def _wait(retry_after: str) -> None:

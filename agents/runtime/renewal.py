@@ -25,6 +25,7 @@ class Renewal:
     def __init__(self, config: AgentConfig, publish: Callable[[str, bytes], None], out: Output) -> None:
         tables: list[BrokerSettings | EdgeTls | None] = [config.broker, getattr(config, "edge_tls", None)]
         self._tables = [table for table in tables if table and table.certificate and table.ca]
+        self._saved = [table.certificate or "" for table in self._tables]  # The site warns by these.
         self._path, self._topic = config.source, config.topics().to(RENEWALS)
         self._publish, self._out = publish, out
         self._shown_at = -math.inf
@@ -39,20 +40,22 @@ class Renewal:
 
     def take(self, payload: bytes) -> None:
         fresh = certificates.only_certificates(payload.decode(errors="replace"))
-        for table in self._tables:
-            if certificates.renews(fresh, old := table.certificate or "", table.ca or ""):
+        for number, table in enumerate(self._tables):
+            if certificates.renews(fresh, self._saved[number], table.ca or ""):
                 table.certificate = fresh
                 try:
-                    _replace(Path(self._path).resolve(), old, fresh)
-                    self._out.note("has renewed its certificate, until %s", certificates.expiry(fresh).date())
+                    _replace(Path(self._path).resolve(), self._saved[number], fresh)
                 except (OSError, ValueError) as error:
                     text = "has a new certificate, but cannot save it in %s, and will lose it when it stops: %s"
-                    self._out.warn("renewal", text, self._path, error)
+                    return self._out.warn("renewal", text, self._path, error)
+                self._saved[number] = fresh
+                self._out.note("has renewed its certificate, until %s", certificates.expiry(fresh).date())
+                self._publish(self._topic, fresh.encode())
 
     def _show(self, now: float) -> None:
         self._shown_at = now
-        for table in self._tables:
-            self._publish(self._topic, (table.certificate or "").encode())
+        for certificate in self._saved:
+            self._publish(self._topic, certificate.encode())
 
 
 def _replace(path: Path, old: str, fresh: str) -> None:

@@ -10,6 +10,7 @@ from nacl.exceptions import CryptoError
 from hushmatch.agents.config.file import NAME_RULE
 from hushmatch.agents.config.roles import a_role
 from hushmatch.agents.site.certifying import Certifier
+from hushmatch.agents.site.enrolment import set_aside
 from hushmatch.agents.site.invitations import Invitation, Invitations
 from hushmatch.agents.site.key_request import KeyRequest, encode
 from hushmatch.agents.site.names import RESERVED_NAMES
@@ -32,17 +33,19 @@ REASONS = {
 def answer(site: Site, application: Application) -> Answer:
     """Raises `Refused`, or a `Violation` for keys that no honest client makes."""
     applicant = application.applicant
-    invitation, _ = _judge(site, application, site.register())  # Most refusals then take no lock.
+    invitation = _invitation(site, application)
+    agent = _judge(invitation, application, site.register())  # Only what changes the register takes its lock.
     if not applicant:
         return _offer(site, invitation)
-    keys = _keys(applicant)
+    keys, enrolment, offer = _keys(applicant), site.enrolment(), _offer(site, invitation)
+    if agent and agent.browser:
+        return offer.model_copy(update={"credential": enrolment.credential(agent, keys)})
     with site.changing() as agents:
-        invitation, agent = _judge(site, application, agents)
-        enrolment, offer = site.enrolment(), _offer(site, invitation)
-        if not agent:
+        if not (agent := _judge(_invitation(site, application), application, agents)):
             agents.append(agent := enrolment.line(invitation.role, applicant.name, invitation.zone, keys))
             agent.invitation, agent.application = invitation.key, _fingerprint(application)
             agent.browser = not applicant.tls_key
+            set_aside(site.path(agent.name))
         offer.credential = enrolment.credential(agent, keys)
         if not agent.browser:
             certifier = Certifier(site.broker)
@@ -51,20 +54,25 @@ def answer(site: Site, application: Application) -> Answer:
     return offer
 
 
-def _judge(site: Site, application: Application, agents: Sequence[Enrolled]) -> tuple[Invitation, Enrolled | None]:
-    """The invitation, and the applicant's line if this repeats an application whose answer was lost."""
-    key = application.invitation.hex()
-    if not (invitation := next((each for each in Invitations(site).all() if each.key == key), None)):
-        raise Refused("unknown", "the site does not know this invitation; ask for a new one")
-    admitted, fingerprint = [agent for agent in agents if agent.invitation == key], _fingerprint(application)
+def _invitation(site: Site, application: Application) -> Invitation:
+    for invitation in Invitations(site).all():
+        if invitation.key == application.invitation.hex():
+            return invitation
+    raise Refused("unknown", "the site does not know this invitation; ask for a new one")
+
+
+def _judge(invitation: Invitation, application: Application, agents: Sequence[Enrolled]) -> Enrolled | None:
+    """The applicant's line, if this repeats an application whose answer was lost."""
+    admitted = [agent for agent in agents if agent.invitation == invitation.key]
+    fingerprint = _fingerprint(application)
     for agent in admitted if not invitation.withdrawn else ():
         if agent.application == fingerprint and not agent.revoked and len(agent.serials) < MOST_CERTIFICATES:
-            return invitation, agent
+            return agent
     if (state := invitation.state(len(admitted))) != "open":
         raise Refused(state, REASONS[state])
     if application.applicant:
         _require_free(application.applicant, invitation, agents)
-    return invitation, None
+    return None
 
 
 def _require_free(applicant: Applicant, invitation: Invitation, agents: Sequence[Enrolled]) -> None:
@@ -94,11 +102,10 @@ def _keys(applicant: Applicant) -> KeyRequest:
         bindings.crypto_scalarmult(os.urandom(32), applicant.box_key)  # This refuses a point that no secret has.
         if not bindings.crypto_core_ed25519_is_valid_point(applicant.sign_key):
             raise ValueError
-        if applicant.tls_key:
-            certificates.read_public_key(applicant.tls_key)
+        tls_key = applicant.tls_key and certificates.as_pem(certificates.read_public_key(applicant.tls_key))
     except CryptoError, ValueError:
         raise Violation("malformed", "an applicant's key is not one") from None
-    return KeyRequest(sign_key=applicant.sign_key, box_key=applicant.box_key, tls_key=applicant.tls_key)
+    return KeyRequest(sign_key=applicant.sign_key, box_key=applicant.box_key, tls_key=tls_key)
 
 
 def _fingerprint(application: Application) -> str:

@@ -26,7 +26,7 @@ class Certifier:
     def edge_table(self, agent: Enrolled, settings: Mapping[str, Any], keeps_own_key: bool) -> dict[str, str]:
         """The `[edge_tls]` for a config with these settings that has none yet. It is empty if none is needed."""
         agent.edge_host = _edge_host(agent, settings)
-        lacks_certificate = not self._broker.certifies or agent.user != _login(agent)
+        lacks_certificate = not self._broker.certifies or agent.user != edge_login(agent)
         if not (agent.edge_host or (settings.get("direct") and lacks_certificate)):
             return {}
         secret, agent.edge_key = (None, agent.tls_key) if keeps_own_key else certificates.new_key()
@@ -64,7 +64,7 @@ class Certifier:
         return self._issue(agent, certificates.common_name(old), certificates.public_key(old), certificates.hosts(old))
 
     def _for_edge(self, agent: Enrolled) -> str:
-        return self._issue(agent, _login(agent), agent.edge_key or "", [agent.edge_host] if agent.edge_host else [])
+        return self._issue(agent, edge_login(agent), agent.edge_key or "", [agent.edge_host] if agent.edge_host else [])
 
     def _issue(self, agent: Enrolled, name: str, public_key: str, hosts: Iterable[str] = ()) -> str:
         try:
@@ -76,7 +76,7 @@ class Certifier:
         return certificate
 
 
-def _login(agent: Enrolled) -> str:
+def edge_login(agent: Enrolled) -> str:
     return login_of(agent.name, base64.b64decode(agent.sign_key))
 
 

@@ -65,8 +65,7 @@ class Enrolment:
             if secrets and (len(texts) == 1 or role in RESERVED_NAMES):
                 parse_config(text, path)  # This refuses bad settings before anything is written.
         for path, text in texts.items():
-            if path.exists():
-                path.replace(path.with_suffix(".revoked"))
+            set_aside(path)
             write_private(path, text, sync=False)
         return list(texts)
 
@@ -118,6 +117,12 @@ class Enrolment:
         if role in BROADCAST or role == "agent":
             defaults["revocations"] = "../revocations"
         return defaults
+
+
+def set_aside(config: Path) -> None:
+    """A revoked agent's name is being given to another."""
+    if config.exists():
+        config.replace(config.with_suffix(".revoked"))
 
 
 def _instead(settings: Mapping[str, object]) -> str:

@@ -18,6 +18,7 @@ from hushmatch.protocol.joining import SECRET_BYTES, Link, Table
 from hushmatch.protocol.topics import COORDINATOR
 from hushmatch.protocol.values import Role
 
+INVITATIONS = "invitations.json"
 DAY_S = 86400
 MAX_USES, MAX_EXPIRES_S = 100_000, 3650 * DAY_S
 KEPT_AFTER_EXPIRY = timedelta(days=90)
@@ -54,7 +55,7 @@ class Invitations:
     """Backups leave the file out, since an old copy would bring a withdrawn link back."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._path = site, site.folder / "invitations.json"
+        self._site, self._path = site, site.folder / INVITATIONS
 
     def all(self) -> list[Invitation]:
         try:

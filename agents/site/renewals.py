@@ -1,9 +1,10 @@
 """Renews the certificates that running agents show, and the site's own, when they are due."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from hushmatch.agents.site.certifying import Certifier
+from hushmatch.agents.site.certifying import Certifier, edge_login
+from hushmatch.agents.site.register import Enrolled
 from hushmatch.agents.site.site import Site
 from hushmatch.broker import certificates
 
@@ -13,29 +14,33 @@ DUE = timedelta(days=365)  # A machine may then spend a year in a drawer.
 class Renewals:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._answers: dict[
-            int, str | None
-        ] = {}  # By serial number, so that asking again adds nothing to the register.
+        self._answers: dict[int, str] = {}  # By serial number: the certificate's successor, or "" if it was not due.
 
     def renew(self, shown: Iterable[str]) -> dict[str, str]:
         """The new certificate for each of these that is the site's, is due and is not revoked."""
         if not (self._site.folder / "authority" / "ca.crt").exists():
             return {}
         authority = self._site.broker.authority.certificate
-        due = {
-            old: certificates.serial(old)
-            for old in shown
-            if certificates.is_issued_by(old, authority) and _is_due(certificates.expiry(old))
-        }
-        if unanswered := {serial: old for old, serial in due.items() if serial not in self._answers}:
+        serials = {old: certificates.serial(old) for old in shown if certificates.is_issued_by(old, authority)}
+        news = [old for old, serial in serials.items() if not self._is_answered(serial, old)]
+        if news and any(_changes(agent, old) for old, agent in _holders(self._site.register(), news)):
             with self._site.changing() as agents:
-                holders = {int(serial, 16): agent for agent in agents if not agent.revoked for serial in agent.serials}
-                certifier = Certifier(self._site.broker)
-                answers = {
-                    s: certifier.again(holders[s], old) if s in holders else None for s, old in unanswered.items()
-                }
+                answers = {serials[old]: self._answer(agent, old) for old, agent in _holders(agents, news)}
             self._answers |= answers
-        return {old: fresh for old, serial in due.items() if (fresh := self._answers[serial])}
+        self._answers |= {serials[old]: "" for old in news if not _is_due(certificates.expiry(old))}
+        return {old: fresh for old, serial in serials.items() if (fresh := self._answers.get(serial))}
+
+    def _is_answered(self, serial: int, old: str) -> bool:
+        return serial in self._answers and not _is_due(certificates.expiry(self._answers[serial] or old))
+
+    def _answer(self, agent: Enrolled, old: str) -> str:
+        """The register goes by what an agent shows, since a new certificate may never reach its config."""
+        if (serial := f"{certificates.serial(old):x}") not in agent.serials:  # A restore has lost it.
+            agent.serials.append(serial)
+        expires = certificates.expiry(old)
+        fresh = Certifier(self._site.broker).again(agent, old) if _is_due(expires) else ""
+        agent.expires = expires
+        return fresh
 
     def renew_own(self) -> list[str]:
         """Renews the operators' certificates and the broker's, and says whose.
@@ -52,6 +57,20 @@ class Renewals:
                 broker.certify(certificates.CERTIFICATE_DAYS)
             renewed.append("the broker")
         return renewed
+
+
+def _holders(agents: Sequence[Enrolled], shown: Sequence[str]) -> Iterator[tuple[str, Enrolled]]:
+    """Both the name and the key must be an agent's: a login may be used again, and anyone may enroll a public key."""
+    held: dict[tuple[str, str | None], Enrolled] = {}
+    for agent in (agent for agent in agents if not agent.revoked):
+        held |= {(agent.user, agent.tls_key): agent, (edge_login(agent), agent.edge_key): agent}
+    subjects = ((old, (certificates.common_name(old), certificates.public_key(old))) for old in shown)
+    return ((old, held[subject]) for old, subject in subjects if subject in held)
+
+
+def _changes(agent: Enrolled, old: str) -> bool:
+    expires, is_listed = certificates.expiry(old), f"{certificates.serial(old):x}" in agent.serials
+    return _is_due(expires) or not is_listed or (agent.expires is not None and agent.expires < expires)
 
 
 def _is_due(expires: datetime) -> bool:

@@ -18,6 +18,7 @@ from hushmatch.agents.runtime import store_files
 from hushmatch.agents.runtime.pruning import order_file
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import backup_file, restore_target, revocations
+from hushmatch.agents.site.invitations import INVITATIONS
 from hushmatch.agents.site.key_request import encode
 from hushmatch.agents.site.readmission import credential_in
 from hushmatch.agents.site.register import Enrolled, merged, read_register, write_register
@@ -86,6 +87,9 @@ class _Restoring:
 
     def move_in(self, names: list[str]) -> None:
         """The register and the revocations go first, so that no later step can lose what they have gathered."""
+        if not self._had_register and (invitations := self._folder / INVITATIONS).exists():
+            invitations.replace(self._aside(INVITATIONS))
+            self._notes.append("Every invitation is withdrawn, since the lost register counted their uses.")
         write_register(self._scratch, self._agents)
         if latest := max(self._lists, key=lambda known: known.version, default=None):
             write_private(self._scratch / "revocations", latest.issue(Site(self._scratch).signer))

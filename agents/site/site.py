@@ -179,8 +179,9 @@ class Site:
         for path, text in renewed.items():  # The register has each serial number by now, so each can be revoked.
             write_private(path, text)
         if not renewed:
+            text = "this site's broker needs no certificates, and nor do these agents' edges"
             raise ConfigError(
-                "this site's broker needs no certificates, and nor do these agents' edges: there is nothing to renew"
+                f"{'a phone has no certificate' if self.broker.certifies else text}: there is nothing to renew"
             )
         return list(renewed)
 

@@ -35,6 +35,8 @@ lazy from hushmatch.protocol.joining import Link
 app = typer.Typer()
 
 PORT = 8760
+LISTED_NAMES = 50
+CODE = {"seller": "collectors", "supplier": "handlers"}
 MEANINGS = {
     "direct": "suppliers whose edges it uses see its network address",
     "where": "it takes tasks only with these values",
@@ -102,9 +104,13 @@ def invitations(site: SiteArgument, as_json: JsonOption = False) -> None:
 @app.command()
 def withdraw(site: SiteArgument, invitation: Annotated[str, typer.Argument(help="Its id, or its link.")]) -> None:
     """Stop an invitation's link from working. Those who have joined stay, until they are revoked."""
+    if "#" in str(site):
+        raise typer.BadParameter("the site comes first: hushmatch withdraw SITE LINK")
     withdrawn = Invitations(opened := Site(site)).withdraw(invitation)
     joined = [agent.file for agent in opened.register() if agent.invitation == withdrawn.key and not agent.revoked]
-    print(f"Withdrew invitation {withdrawn.id}." + f" These joined by it, and stay: {' '.join(joined)}" * bool(joined))
+    print(f"Withdrew invitation {withdrawn.id}.")
+    if joined:
+        print("These joined by it, and stay:", *joined[:LISTED_NAMES], *["..."] * (len(joined) > LISTED_NAMES))
 
 
 @app.command()
@@ -169,13 +175,14 @@ def join(
     key_file: KeyOption = None,
 ) -> None:
     """Join a site by a link, and write NAME.toml, ready to run. Its keys never leave this machine."""
+    if "#" in name:
+        raise typer.BadParameter("the link comes first: hushmatch join LINK NAME")
     parsed, own = Link.parse(sys.stdin.readline() if link == "-" else link), options.agent_settings(invocation)
     path, answer = joining.join(parsed, name, folder, own, broker_table(invocation))
-    lines = [
-        f"{name} has joined the site {parsed.site_key[:4].hex()} as {a_role(answer.role)}, in the zone {answer.zone}."
-    ]
-    for key in CARRIED_SETTINGS:
-        if key in answer.settings and key not in own:
-            value = json.dumps(answer.settings[key], ensure_ascii=False)
-            lines.append(f"The invitation sets {key} = {''.join(filter(str.isprintable, value))}: {MEANINGS[key]}.")
-    print(*lines, f"Next: hushmatch doctor {shlex.quote(str(path))}", path, sep="\n")
+    print(f"{name} has joined the site {parsed.site_key[:8].hex()} as {a_role(answer.role)}, in zone {answer.zone}.")
+    for key in (key for key in CARRIED_SETTINGS if key in answer.settings):
+        value = "".join(filter(str.isprintable, json.dumps(answer.settings[key], ensure_ascii=False)))
+        print(f"The invitation sets {key} = {value}: {MEANINGS[key]}." + " What you gave goes first." * (key in own))
+    if (code := CODE.get(answer.role)) and code not in own:
+        print(f"For `hushmatch run`, fill in [{code}] in its config.")
+    print(f"Next: hushmatch doctor {shlex.quote(str(path))}", path, sep="\n")

@@ -11,7 +11,7 @@ from hushmatch.broker import certificates
 from hushmatch.broker.mqtt import MqttLink
 from hushmatch.protocol import limits
 from hushmatch.protocol.errors import HushmatchError
-from hushmatch.protocol.topics import portal_rights
+from hushmatch.protocol.topics import RENEWALS, portal_rights
 
 MOST_BYTES, MOST_WAITING = 4096, 20_000
 OWN_EVERY_S = 6 * 3600.0
@@ -21,7 +21,8 @@ log = logging.getLogger("hushmatch.portal")
 
 class Renewing:
     def __init__(self, site: Site) -> None:
-        self._link = MqttLink(site.broker.settings_for(PORTAL_LOGIN), limits.KEEPALIVE_S)
+        own_topic = f"{site.config.broker.prefix}/_/{RENEWALS}/_/_"
+        self._link = MqttLink(site.broker.settings_for(PORTAL_LOGIN), limits.KEEPALIVE_S, own_topic=own_topic)
         self._filters, self._renewals = portal_rights(site.config.broker.prefix).subscriptions, Renewals(site)
         self._shown: set[tuple[str, str]] = set()
         self._has_mail, self._has_warned = asyncio.Event(), False

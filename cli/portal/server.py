@@ -71,6 +71,7 @@ async def serving(
     options: dict[str, Any] = {
         "ws": "websockets-sansio",
         "ws_ping_interval": None,  # MQTT has its own keepalive, and sealed data does not compress.
+        "ws_max_size": 2**20,
         "ws_per_message_deflate": False,
         "forwarded_allow_ips": proxy,
         "ssl_context_factory": tls and (lambda *_: tls.context),

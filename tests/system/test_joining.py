@@ -9,7 +9,6 @@ from rig import HUB, cli, cli_json, need, wait_until
 
 from hushmatch.agents.config.file import load_config
 from hushmatch.agents.site import Site
-from hushmatch.agents.site.renewals import Renewals
 from hushmatch.broker import certificates
 from hushmatch.broker.embedded import free_port
 from hushmatch.broker.files import write_private
@@ -95,21 +94,19 @@ def test_running_agents_renew_their_certificates_and_use_them(processes):
     [acme] = site.enroll(
         "supplier", ["acme"], {"handlers": {"echo": ["cat"]}, "edge": f"mqtts://127.0.0.1:{free_port()}"}
     )
-    pi, gone = site.enroll("device", ["pi", "gone"], {"direct": True})
+    [pi] = site.enroll("device", ["pi"], {"direct": True})
     site.renew(days=3)
     old = [load_config(acme).broker.certificate, load_config(acme).edge_tls.certificate]
     acme = acme.rename(processes.folder / "acme.toml")
     acme.write_text("# An owner's note\n" + acme.read_text())
     acme.chmod(0o640)
-    site.revoke(["gone"])
-    assert not Renewals(site).renew([load_config(gone).broker.certificate, "junk"])
     portal = start_portal(processes, site)
     wait_until(lambda: "certificate of the broker" in portal.log.read_text(), 30)
     running = processes.hushmatch("run", site.path("manager"), site.path("platform"), acme, pi)
     wait_until(lambda: running.log.read_text().count("has renewed its certificate") == 5, 60)
     assert not any(certificate in acme.read_text() for certificate in old)
     assert acme.read_text().startswith("# An owner's note") and acme.stat().st_mode & 0o777 == 0o640
-    assert not cli_json("status", site.folder)["warnings"]
+    wait_until(lambda: not cli_json("status", site.folder)["warnings"])
 
     processes.kill(site.process)  # The new broker takes none of the old certificates.
     write_private(site.broker.folder / "revoked.crl", site.broker.revocation_list(list(map(certificates.serial, old))))

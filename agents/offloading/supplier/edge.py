@@ -66,10 +66,8 @@ class EdgeKeeper:
             self._link.publish(self._plan.topics.to(login_of(device.name, device.sign_key)), raw)
 
     def step(self, now: float) -> None:
-        if (tls := self._plan.tls) and (self._plan.crl, self._certificate) != (
-            self._codec.revocations.crl,
-            tls.certificate,
-        ):
+        tls = self._plan.tls
+        if tls and (self._plan.crl != self._codec.revocations.crl or self._certificate != tls.certificate):
             self._outdated.set()
 
     def on_link_up(self) -> None:

@@ -134,6 +134,12 @@ def test_only_a_link_for_one_agent_hands_on_a_revoked_name(portal):
     with pytest.raises(Refused, match="is taken"):
         portal.join(portal.invite("seller", uses=2), "ann")
     assert portal.join(portal.invite("seller"), "ann").name == "ann"
+    assert [path.name for path in portal.site.renew(["ann"])] == ["ann.crt"]
+
+
+def test_a_machines_own_where_keeps_the_invitations_other_parameters(portal):
+    link = portal.invite("seller", {"where": {"district": ["north"], "floor": ["1"]}})
+    assert portal.join(link, where={"floor": ["2"]}).where == {"district": ["north"], "floor": ["2"]}
 
 
 def test_a_lost_answer_is_had_again_but_only_for_the_same_keys(portal):
@@ -144,9 +150,13 @@ def test_a_lost_answer_is_had_again_but_only_for_the_same_keys(portal):
     link, portal.change = portal.invite(), lose
     with pytest.raises(JoinError, match="lost"):
         portal.join(link)
+    with pytest.raises(JoinError, match="lost"):
+        portal.join(portal.invite(), "other")
     portal.change = lambda answer: None
+    portal.site.revoke(["other"])
+    assert portal.join(portal.invite(), "other").name == "other"
     sign_key = portal.join(link).identity.codec().me.sign_key
-    assert portal.names() == ["pi"]
+    assert portal.names().count("pi") == 1
     with pytest.raises(Refused, match="used up"):
         admission.answer(portal.site, apply(link, "pi", sign_key=sign_key))
 
@@ -224,12 +234,15 @@ def test_a_shared_password_stays_on_the_server(portal, tmp_path):
     assert (config.broker.username, config.broker.password()) == ("all", "hunter2") and config.edge_tls.certificate
 
 
-@pytest.mark.parametrize("folder", ["site", "new"])
+@pytest.mark.parametrize("folder", ["site", "new", "damaged"])
 def test_a_restore_brings_no_link_back(portal, tmp_path, folder):
     spent, withdrawn = portal.invite(), portal.invite()
     back_up(portal.site, tmp_path / "backup")
     portal.join(spent, "first")
     Invitations(portal.site).withdraw(withdrawn.text())
+    if folder == "damaged":
+        (portal.site.folder / "register.json").write_text("{")
+        folder = "site"
     restore(tmp_path / "backup", tmp_path / folder)
     portal.site = Site(tmp_path / folder)
     for link in (spent, withdrawn):

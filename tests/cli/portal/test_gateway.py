@@ -1,5 +1,6 @@
 """A browser's login, played by the Python link over a WebSocket, with a real Mosquitto behind the portal."""
 
+import asyncio
 import contextlib
 
 import pytest
@@ -12,6 +13,7 @@ from hushmatch.agents.site.invitations import Invitations
 from hushmatch.broker.inbox import attach
 from hushmatch.broker.mqtt import MqttLink
 from hushmatch.broker.settings import BrokerSettings
+from hushmatch.cli import web
 from hushmatch.cli.portal.server import serving
 from hushmatch.protocol.identity import Keys, Signer
 from hushmatch.protocol.joining import Applicant, Application
@@ -80,6 +82,15 @@ async def test_revoking_cuts_a_phone_off_and_a_lost_broker_is_told(site, process
         await eventually(lambda: "server unavailable" in other.problem, 20)
         processes.broker(site)
         await eventually(other.up.is_set, 20)
+
+
+async def test_a_half_sent_request_is_dropped_and_a_phone_is_not(site, monkeypatch):
+    monkeypatch.setattr(web, "LONGEST_CONNECTION_S", 1)
+    async with serving(site, "127.0.0.1", 0) as port, logging_in(site, port, phone(site, "ann"))[0] as inbox:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"GET / HT")
+        assert await asyncio.wait_for(reader.read(), 20) == b"" and not inbox.drops
+        writer.close()
 
 
 async def test_what_is_not_mqtt_only_ends_its_own_connection(tmp_path, caplog):
