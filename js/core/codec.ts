@@ -2,7 +2,7 @@
 import { Decoder, type DecoderOptions, encode } from "@msgpack/msgpack";
 import { invalid, parsed } from "./errors.ts";
 
-/** The library has no options for these steps, so subclasses reach into it. Its version is pinned, and tests cover each. */
+/** The library has no options for these steps, so subclasses reach into it. Tests of the vectors cover each. */
 declare class Steps {
   constructor(options: DecoderOptions);
   pos: number;

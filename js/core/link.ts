@@ -164,7 +164,8 @@ export class Link {
 
   #subscribe(client: MqttClient) {
     const { stream } = client;
-    if ("setNoDelay" in stream && typeof stream.setNoDelay === "function") stream.setNoDelay(true); // a WebSocket sets it itself
+    // A WebSocket sets it itself.
+    if ("setNoDelay" in stream && typeof stream.setNoDelay === "function") stream.setNoDelay(true);
     stream.on("data", () => {
       if (client !== this.#client) return;
       this.#heardAt = now();

@@ -128,7 +128,8 @@ export class Device {
       else for (const attempt of task.attempts) if (!attempt.ended) this.#chase(attempt);
     }
     const asking = this.#passes.waiting || [...this.#tasks].some((task) => !task.labelled);
-    if (!asking || this.#member.isMoving) this.#member.heardAt = now(); // silence counts only while we wait, on a free link
+    // Silence counts only while it waits, on a free link.
+    if (!asking || this.#member.isMoving) this.#member.heardAt = now();
     if (this.#member.session !== null && now() - this.#member.heardAt > SILENT_MANAGER_MS) this.#member.rejoin();
   }
 
@@ -240,7 +241,8 @@ export class Device {
     const path = this.#member.path(lane.supplier);
     if (path.isMoving && path.uploads.has(id)) attempt.quietSince = now();
     if (now() - attempt.quietSince < (path.isMoving ? MOVING_RESEND_MS : RESEND_MS)) return;
-    if (attempt.polledAt && path.heardAt > attempt.polledAt) this.#heard(id, lane.supplier); // the answer may be behind what has come
+    // The answer may be behind what has come.
+    if (attempt.polledAt && path.heardAt > attempt.polledAt) this.#heard(id, lane.supplier);
     // A poll counts against the supplier only if the probe that went with it came back.
     if (attempt.polledAt && this.#member.link.echoedAt > attempt.polledAt && ++attempt.silent === SILENT_POLLS + 1) {
       this.#member.tell(["Complaint", { kind: task.kind, server: place.name }]);

@@ -1,4 +1,4 @@
-// Buyers' listings, and the catalogs of them that a seller was shown last. A platform sends only the tasks that are new.
+// Buyers' listings, and the catalogs that a seller was shown last. A platform sends only the tasks that are new.
 import { copy, hex, same } from "../bytes.ts";
 import { pack } from "../codec.ts";
 import { hash } from "../crypto.ts";

@@ -13,8 +13,8 @@ const MAX_UNANSWERED = 4096; // of one buyer
 const REFUSED = "it is no longer on sale";
 
 /**
- * A rejection makes a failed delivery. `signal` aborts once the datum is not wanted. `id` is that of the delivery and its
- * receipt. It comes again only after a restart, for a match whose datum was never stored.
+ * A rejection makes a failed delivery. `signal` aborts once the datum is not wanted. `id` is that of the delivery
+ * and its receipt. It comes again only after a restart, for a match whose datum was never stored.
  */
 export type Collect = (task: Task, signal: AbortSignal, id: number) => Promise<PlainValue>;
 
