@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from paho.mqtt.client import topic_matches_sub
 
@@ -16,6 +16,8 @@ PACKET_HEAD_BYTES = 28  # This is about what MQTT and TLS add to a topic and a p
 
 Fate = Callable[["MemoryLink", "MemoryLink", str, bytes], Sequence[float]]
 """Given a sender, a receiver, a topic and a payload: the delay of each copy that arrives."""
+
+_matches = lru_cache(2**16)(topic_matches_sub)
 
 
 class MemoryBroker:
@@ -53,9 +55,7 @@ class MemoryBroker:
         for tap in self.taps:
             tap(topic, payload)
         if (links := self._routes.get(topic)) is None:
-            links = [
-                link for link, filters in self.subscribers.items() if any(topic_matches_sub(f, topic) for f in filters)
-            ]
+            links = [link for link, filters in self.subscribers.items() if any(_matches(f, topic) for f in filters)]
             self._routes[topic] = links
         for link in links:
             for delay_s in self.fate(sender, link, topic, payload):

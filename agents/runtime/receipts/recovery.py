@@ -67,11 +67,22 @@ class Inquiry:
 
 
 class Recovery:
-    """A role that must connect before it can ask sets `reach`, which is given a party and its edge."""
+    """A role that must connect before it can ask sets `reach`, which is given a party and its edge.
+
+    For `settle_s` after a start no answer is final, since what the last run sent may still be on its way.
+    """
 
     def __init__(
-        self, store: Store, ledger: Ledger, codec: Codec, wall_s: Callable[[], float], turns: Turns, out: Output
+        self,
+        store: Store,
+        ledger: Ledger,
+        codec: Codec,
+        wall_s: Callable[[], float],
+        turns: Turns,
+        out: Output,
+        settle_s: float = -math.inf,
     ) -> None:
+        self._settled_at = turns.now + settle_s
         self.reach: Callable[[Peer, str, float], bool] = lambda party, edge, now: True
         self.wiring = Wiring(
             handlers=[(Statement, self._on_statement)],
@@ -182,6 +193,9 @@ class Recovery:
         listed = {id for charge in statement.charges for id in charge.ids if id < until}
         tab = doubt.tab._replace(first=until, most=doubt.tab.most - self._amend(inquiry, statement, listed, until))
         inquiry.mark, inquiry.ignored = None, 0
+        if tab.most and inquiry.asked_at < self._settled_at - 1e-6:
+            inquiry.ask_at = self._settled_at
+            return self._put(inquiry, doubt._replace(tab=tab._replace(first=statement.first)))
         is_over = until > doubt.last or not tab.most
         if is_over:
             self._drop(inquiry, doubt)

@@ -12,6 +12,8 @@ from hushmatch.agents.runtime.wiring import Wiring
 from hushmatch.protocol.envelope import Peer
 from hushmatch.protocol.output import Output
 
+SETTLE_S = 10.0  # A delivery that left just before a power cut may reach its buyer this late.
+
 
 class Books:
     def __init__(

@@ -6,7 +6,7 @@ from hushmatch.agents.runtime.membership import Membership
 from hushmatch.agents.runtime.receipts.folding import folding
 from hushmatch.agents.runtime.receipts.recovery import Recovery
 from hushmatch.agents.runtime.wiring import Services, Wiring
-from hushmatch.agents.trading.seller.books import Books
+from hushmatch.agents.trading.seller.books import SETTLE_S, Books
 from hushmatch.agents.trading.seller.collectors import Collectors
 from hushmatch.agents.trading.seller.config import SellerConfig
 from hushmatch.agents.trading.seller.deliveries import Deliveries
@@ -24,7 +24,7 @@ class SellerParts:
         out, codec, host, turns = services.out, services.codec, services.host, services.turns
         self.membership = membership = Membership(services)
         standing = Standing[Preferences](membership.session, membership.history)
-        recovery = Recovery(services.store, services.ledger, codec, host.wall_s, turns, out)
+        recovery = Recovery(services.store, services.ledger, codec, host.wall_s, turns, out, SETTLE_S)
         books = Books(recovery, services.store, services.ledger, host.wall_s, out)
         deliveries = Deliveries(
             collectors,

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 from accounting import EDGE, MARKETS, Offloading, Trading, books, cut_power, syncs, total
-from rig import HERE, counters, cut_off, driver, now, on_receiving, on_sending, virtual
+from rig import HERE, counters, cut_off, driver, eventually, now, on_receiving, on_sending, virtual
 
 from hushmatch.agents.runtime.receipts.recovery import DOUBTS, KEEP_ASKING_S
 from hushmatch.agents.runtime.receipts.tabs import LEAST_AHEAD, LIFE_S, TABS
@@ -14,7 +14,7 @@ from hushmatch.protocol import envelope
 from hushmatch.protocol.limits import PRICE_SCALE
 from hushmatch.protocol.offloading.messages import Results, Tasks
 from hushmatch.protocol.receipts import Charge, Recall, Statement
-from hushmatch.protocol.trading.messages import Receipt
+from hushmatch.protocol.trading.messages import Deliver, Receipt
 
 EVERY_ROLE = pytest.mark.parametrize(("kind", "side"), list(itertools.product(MARKETS, ["payer", "payee"])))
 ASKERS = pytest.mark.parametrize(
@@ -157,6 +157,23 @@ async def test_a_delivery_that_is_both_recovered_and_confirmed_counts_once(site)
     assert total(site, "phone") == total(site, "city") > (5, 0)
     await asyncio.sleep(60)
     assert counters(site.agents["phone"])["deliveries"] and total(site, "phone") == total(site, "city")
+
+
+@virtual
+async def test_a_delivery_that_its_sellers_recall_overtakes_is_recovered(site):
+    market, held = await Trading(site).start(), []
+    await market.trade(2)
+    on_receiving(site.agents["city"], Deliver, lambda *delivery: held.append(delivery))
+    trading = asyncio.create_task(market.trade(1))
+    await eventually(lambda: held)
+    await cut_power(site, "phone")
+    await market.start("phone")
+    await asyncio.sleep(2)
+    (handle, *delivery), before = held[0], total(site, "city")
+    handle(*delivery)
+    await asyncio.sleep(20)
+    trading.cancel()
+    assert total(site, "phone") == total(site, "city") > before
 
 
 @virtual
