@@ -12,6 +12,7 @@ from amqtt.mqtt.publish import PublishPacket
 from starlette.websockets import WebSocket
 
 MOST_UNSENT_BYTES = 32 * 2**20
+PIECE_BYTES = 8192  # A browser sees nothing of a WebSocket message until it is whole, and would take that for silence.
 
 
 class MqttSocket:
@@ -55,5 +56,7 @@ class MqttSocket:
 
     async def keep_sending(self) -> None:
         while True:
-            await self._websocket.send_bytes(data := await self._unsent.get())
+            data = await self._unsent.get()
+            for start in range(0, len(data), PIECE_BYTES):
+                await self._websocket.send_bytes(data[start : start + PIECE_BYTES])
             self._unsent_bytes -= len(data)

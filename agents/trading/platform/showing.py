@@ -13,6 +13,7 @@ from hushmatch.protocol.trading.messages import Listing, Listings
 
 PATIENCE_S = 0.25
 LAST_GAP_S = 60.0
+WITHDRAW_EVERY_S = 3.0
 
 
 class Asked:
@@ -28,7 +29,7 @@ class Showing:
         self._sellers, self._interest, self._members, self._out = sellers, interest, members, out
         self._asked: dict[str, Asked] = {}
         self._awaited: dict[str, float] = {}
-        self._waits_until = math.inf
+        self._waits_until, self._withdraw_at = math.inf, -math.inf
 
     def departed(self, name: str, reason: str, now: float) -> None:
         self._asked.pop(name, None)
@@ -50,6 +51,8 @@ class Showing:
                 self._show(seat, keys, repeated=True)
                 self._members.doubt(seat, now)
             self._out.wake_at(asked.again_at)
+        if now >= self._withdraw_at:
+            self._withdraw(now)
 
     def holds_up(self, now: float) -> bool:
         """Whether a round should wait. It waits once, however many listings keep coming."""
@@ -63,6 +66,15 @@ class Showing:
                 return True
         self._waits_until = math.inf
         return False
+
+    def _withdraw(self, now: float) -> None:
+        """A person may be looking at the listings, so a seller hears of those that have gone though none is new."""
+        self._withdraw_at, interest = now + WITHDRAW_EVERY_S, self._interest
+        for name, taste in interest.tastes.items():
+            is_stale = taste.judged and not taste.judged <= interest.tasks.keys()
+            if is_stale and name not in interest.unjudged and (seat := self._sellers.seats[name]).is_up(now):
+                self._show(seat, set(), repeated=True)
+                self._members.doubt(seat, now)
 
     def _show(self, seat: Seat, keys: set[bytes], repeated: bool) -> None:
         tasks, new = self._interest.tasks, defaultdict[str, list[Listing]](list)

@@ -147,3 +147,14 @@ def test_enroll_writes_where(tmp_path):
     assert load_config(site / "agents/phone.toml").where == {"district": ["Zürich", "north"], 'a"b': ["3"]}
     for slip in ("north", "district!=north", "district=[north,east]"):
         assert "PARAM=VALUE" in cli("enroll", site, "seller", "other", "--where", slip, ok=False).err
+
+
+@virtual
+async def test_a_seller_hears_that_a_listing_has_gone(site):
+    site.wiretap.record()
+    await site.platform()
+    await ranking(site, lambda task: 1)
+    await take((await site.buyer()).buy("noise"), 1)
+    await asyncio.sleep(60)
+    assert [(len(each.new), len(each.gone)) for each in site.wiretap.messages(Listings)] == [(1, 0), (0, 1)]
+    assert [*site.wiretap.messages(Preferences)][-1].ranked == []
