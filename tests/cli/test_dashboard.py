@@ -1,32 +1,16 @@
-import os
 import re
 import urllib.error
 import urllib.request
 
 import psutil
 import pytest
-from rig import cli, need, wait_until
-from selenium import webdriver
-
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
+from browsers import Phone, chromium
+from rig import cli, wait_until
 
 
 @pytest.fixture
 def browser(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = need("chromium")
-    for flag in (
-        *FLAGS.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--window-size=1200,900",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as driver:
+    with chromium(tmp_path / "profile", "--window-size=1200,900") as driver:
         yield driver
 
 
@@ -55,6 +39,21 @@ def test_the_demos_page_is_live_and_loads_nothing_from_outside(processes, browse
     demo.terminate()
     assert demo.wait(30) == 0 and "ε = 3 each" in demo.log.read_text()
     wait_until(lambda: "does not answer" in "".join(texts(browser, ".warning")))
+
+
+def test_the_demos_link_makes_its_visitor_a_seller(processes, tmp_path):
+    demo = processes.hushmatch("demo", "--dashboard", "--seconds", 200)
+    with Phone(tmp_path / "phone") as phone:
+        phone.open(address(demo))
+        link = phone.find("//a[contains(@href, '#')]").get_attribute("href")
+        assert link in demo.log.read_text()
+        phone.join(link, "visitor")
+        phone.switch("weather").click()
+        phone.tap("Cloudy")
+        phone.tap("Sell this answer")
+        phone.switch("Sound level").click()
+        phone.sees("2 sales")
+        wait_until(lambda: "bought question from visitor: 'Cloudy'" in demo.log.read_text())
 
 
 def test_a_sites_page_shows_who_dropped_out_and_keeps_users_text_as_text(processes, browser):
