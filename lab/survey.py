@@ -1,5 +1,6 @@
 """The demo's second buyer, which buys what a visitor's browser can collect."""
 
+import logging
 from collections.abc import Callable
 
 from hushmatch.agents import Buyer, Delivery, Task
@@ -15,6 +16,8 @@ TASKS = (
 
 
 async def survey(site: Site, say: Callable[[str], None]) -> None:
+    # Until a visitor comes, each task would be reported as unsold.
+    logging.getLogger("hushmatch.buyer").addFilter(lambda record: getattr(record, "agent", None) != "survey")
     async with Buyer(site.enroll("buyer", ["survey"])[0]) as buyer:
         async for delivery in buyer.buy(*TASKS):
             say(f"The survey has bought {delivery.task.name} from {delivery.seller}: {_shown(delivery)}")

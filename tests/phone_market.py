@@ -31,7 +31,7 @@ class Market(contextlib.ExitStack):
     def __init__(self, processes):
         super().__init__()
         self.site, port = processes.site(scheme="mqtts", interval=0.5), free_port()
-        processes.hushmatch("run", self.site.path("platform"))
+        self.platform = processes.hushmatch("run", self.site.path("platform"))
         processes.hushmatch("portal", self.site.folder, "--port", port)
         wait_until(lambda: listening(port), 60, "the portal's listening")
         self._loop = self.enter_context(contextlib.closing(Portal("network")))

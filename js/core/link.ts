@@ -7,6 +7,7 @@ import { MAX_MESSAGE_BYTES } from "./limits.ts";
 import type { Credential } from "./schema.ts";
 import { Silence } from "./silence.ts";
 import { payloadsOf, Reassembly } from "./transfer/fragments.ts";
+import { slicingSocket } from "./web-socket.ts";
 
 const [FIRST_RETRY_MS, LAST_RETRY_MS, CONNECT_MS, CLOSE_MS] = [500, 3000, 10_000, 1000];
 const [QUIET_MS, WAKING_MS] = [1000, 3000];
@@ -153,6 +154,7 @@ export class Link {
       timerVariant: NO_TIMER,
       connectTimeout: Math.max(CONNECT_MS, this.#silence.patienceMs),
       reconnectPeriod: 0,
+      ...("document" in globalThis && { createWebsocket: slicingSocket, browserBufferSize: Infinity }),
     });
     [this.#client, this.#sentAt] = [client, now()];
     const isCurrent = () => client === this.#client;

@@ -7,6 +7,7 @@ import { isMap } from "../core/shapes.ts";
 import type { Store } from "../core/store.ts";
 
 const FORMAT = 1;
+const BOOT_ID = "/proc/sys/kernel/random/boot_id"; // After a reboot, a lock's process id may be another program's.
 const MOST_INLINE_BYTES = 4096;
 
 export class FileStore implements Store {
@@ -91,13 +92,15 @@ function syncFolder(path: string) {
 
 // Two processes on one file would each spend the same budget.
 function lock(path: string) {
+  const boot = fs.existsSync(BOOT_ID) ? fs.readFileSync(BOOT_ID, "utf8") : "";
   if (fs.existsSync(path)) {
-    const pid = Number(fs.readFileSync(path, "utf8"));
+    const [holder, itsBoot = boot] = fs.readFileSync(path, "utf8").split(" ");
+    const pid = itsBoot === boot ? Number(holder) : 0;
     if (pid === process.pid) return;
     if (isAlive(pid)) throw new Stop(`process ${pid} runs this agent; if not, delete ${path}`, "storage");
     fs.rmSync(path);
   }
-  fs.writeFileSync(path, String(process.pid), { flag: "wx" });
+  fs.writeFileSync(path, `${process.pid} ${boot}`, { flag: "wx" });
   process.on("exit", () => fs.rmSync(path, { force: true }));
 }
 

@@ -69,6 +69,7 @@ async function sell(store: PhoneStore, membership: Membership, link: string | nu
 function explain(error: Error): void {
   if (error instanceof OtherRole) show(<OtherRoleNotice role={error.role} link={error.link} />);
   else if (error instanceof JoinError) show(<Notice {...REFUSALS[error.code]} />);
+  else if (error.name === "VersionError") show(<Notice {...SITUATIONS.newerStore} action={reload} />);
   else if (STORAGE_ERRORS.includes(error.name)) show(<Notice {...SITUATIONS.noStorage} action={reload} />);
   else show(<Notice title="Something went wrong" text={error.message} action={reload} />);
 }

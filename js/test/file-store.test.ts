@@ -32,4 +32,6 @@ test("a damaged or newer state file is an error", () => {
 test("a file that another process holds is refused", () => {
   fs.writeFileSync(join(folder, "held.lock"), String(process.ppid));
   assert.throws(() => new FileStore(join(folder, "held")), /runs this agent/);
+  fs.writeFileSync(join(folder, "held.lock"), `${process.ppid} an-earlier-boot`);
+  assert.equal(new FileStore(join(folder, "held")).data.size, 0);
 });

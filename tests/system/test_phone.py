@@ -8,6 +8,7 @@ import json
 import math
 import random
 import shutil
+import signal
 import subprocess
 import time
 from collections import Counter
@@ -26,6 +27,21 @@ from hushmatch.protocol.joining import Link
 PAGE = ROOT / "cli/portal/page"
 STATUS = "[role=status]"
 A_FEW_ROUNDS_S = 2
+SET_HIDDEN = """
+Object.defineProperty(document, "hidden", { value: arguments[0], configurable: true });
+document.dispatchEvent(new Event("visibilitychange"));
+"""
+FAIL_TO_STORE_A_SALE = """
+const put = IDBObjectStore.prototype.put;
+IDBObjectStore.prototype.put = function (value, key) {
+  return value?.stage === "offered" ? this.transaction.abort() : put.call(this, value, key);
+};
+"""
+NOTE_MESSAGE_SIZES = """
+const send = WebSocket.prototype.send;
+window.sizes = [];
+WebSocket.prototype.send = function (data) { sizes.push(data.byteLength); send.call(this, data); };
+"""
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +160,7 @@ def test_three_phones_join_by_one_link_sell_lose_the_network_reload_and_agree_wi
     assert json.loads(position)["precision_m"] == 1000 and 1 < metres_between(json.loads(position), *TALLINN) < 710
 
 
-def test_nothing_is_read_before_consent_nor_while_paused_underpaid_or_locked(market, phone, new_shop):
+def test_nothing_is_read_before_consent_nor_while_paused_underpaid_or_hidden(market, phone, new_shop):
     shop = new_shop("mapper")
     shop.buy(task("position", 2), task("sound_level"), task("photo"))
     phone.join(market.link(), "dee")
@@ -169,13 +185,14 @@ def test_nothing_is_read_before_consent_nor_while_paused_underpaid_or_locked(mar
     [first] = shop.receives("position")
     phone.sees("1 sale")
     assert first["precision_m"] == 100 and metres_between(first, *TALLINN) < 71
-    phone.lock()
+    phone.run(SET_HIDDEN, True)
+    phone.sees("Paused.", ".task")
     sold = len(shop.deliveries)
     time.sleep(10 + A_FEW_ROUNDS_S)
     assert len(shop.deliveries) == sold
 
     phone.move_to(first["latitude"] + 0.0003, first["longitude"] - 0.0006)  # This is 47 m away, in the same cell.
-    phone.unlock()
+    phone.run(SET_HIDDEN, False)
     assert shop.receives("position", sold + 1)[-1] == first
     assert set(phone.sensors_used()) == {"geolocation"}
 
@@ -203,6 +220,53 @@ def test_a_2_mb_photo_outlasts_a_locked_screen_and_arrives_without_its_exif(mark
     [jpeg] = shop.receives("photo")
     photo = Image.open(io.BytesIO(jpeg))
     assert len(jpeg) > 2_000_000 and photo.size == (1500, 2000) and not photo.getexif() and b"TellTale" not in jpeg
+
+
+def offer_noise(phone, folder):
+    Image.frombytes("RGB", (2000, 1500), random.Random(0).randbytes(9_000_000)).save(folder / "noise.jpg", quality=95)
+    phone.switch("Photo").click()
+    phone.find("//input[@type='file']").send_keys(str(folder / "noise.jpg"))
+    phone.tap("Sell this photo")
+
+
+def test_a_photo_that_arrives_too_late_goes_back_to_its_owner(market, phone, new_shop, tmp_path):
+    (shop := new_shop("hasty")).buy(Task("photo", price=1, max_spend=9, deliver_within_s=15))
+    phone.command("Page.addScriptToEvaluateOnNewDocument", source=NOTE_MESSAGE_SIZES)
+    phone.join(market.link(), "max")
+    market.slow_uplink(100_000)
+    offer_noise(phone, tmp_path)
+    phone.sees("Sending; keep this page open")
+    market.lose_network()
+    time.sleep(20)
+    market.mend_network()
+    phone.sees("did not reach the buyer in time")
+    phone.driver.refresh()
+    phone.sees("Connected", STATUS)
+    assert shop.deliveries == [] and phone.texts(".fate.unpaid") == ["Not sold"]
+    phone.tap("Offer again")
+    phone.sees("1 sale")
+    assert len(shop.receives("photo")[0]) > 2_000_000 and phone.run("return Math.max(...sizes)") <= 2**16
+
+
+def test_a_full_store_stops_the_selling_and_keeps_the_photo(market, phone, new_shop, tmp_path):
+    (shop := new_shop("hoarder")).buy(task("photo"))
+    phone.join(market.link(), "ned")
+    phone.run(FAIL_TO_STORE_A_SALE)
+    offer_noise(phone, tmp_path)
+    phone.sees("could not store")
+    phone.driver.refresh()
+    phone.sees("1 sale")
+    assert len(shop.receives("photo")) == 1
+
+
+def test_a_platform_that_has_stopped_is_not_shown_as_connected(market, phone):
+    phone.join(market.link(), "oli")
+    market.platform.send_signal(signal.SIGSTOP)
+    try:
+        phone.sees("Market closed", STATUS)
+    finally:
+        market.platform.send_signal(signal.SIGCONT)
+    phone.sees("Connected", STATUS)
 
 
 def test_consent_covers_neither_another_question_nor_a_lower_price(market, phone, new_shop):
@@ -364,7 +428,7 @@ def test_each_bad_link_and_name_is_explained(market, new_phone):
     other.sees("for another site, and was not used")
 
     phone.open(good)
-    phone.sees("Only tasks whose district is\nnorth")
+    phone.sees("If a task names a district, it must be\nnorth")
     for name, words in {"no spaces": "Use 1 to 40", "kim": "kim is taken"}.items():
         phone.type("Your name here", name + Keys.ENTER)
         phone.sees(words)

@@ -87,7 +87,7 @@ export class Books {
   /** One write ends the sale and counts it, so no crash can lose a receipt or count it twice. */
   sold({ id, task: { buyer, name, price }, round, size }: Sale, time: number): void {
     const receipt = { id, time, buyer, task: name, price: price / PRICE_SCALE, round, size };
-    const receipts = [...this.receipts, receipt].sort((a, b) => a.time - b.time).slice(-KEPT_RECEIPTS);
+    const receipts = [...this.receipts, receipt].slice(-KEPT_RECEIPTS);
     const sums = new Map(this.#sums.map((sum) => [sum.buyer, sum]));
     const { count = 0, millionths = 0 } = sums.get(buyer) ?? {};
     sums.set(buyer, { buyer, count: count + 1, millionths: millionths + price });

@@ -4,6 +4,7 @@ import { Invalid, ifValid, need } from "../errors.ts";
 import type { Commit } from "../history.ts";
 import { remember } from "../maps.ts";
 import { Member, type MemberOptions } from "../member.ts";
+import { Presence } from "../presence.ts";
 import { recordHash } from "../records.ts";
 import type { Fields } from "../schema.ts";
 import { Books, type Receipt, type Total } from "./books.ts";
@@ -30,6 +31,8 @@ export interface Unsent {
 export interface SellerOptions extends MemberOptions {
   wishes: Wishes;
   collect: Collect;
+  /** Someone is looking at `status`, so it asks a quiet platform whether it is still there. */
+  watchesPlatform?: boolean;
   /** Something that the seller shows has changed. */
   onChange?(): void;
 }
@@ -79,12 +82,14 @@ export class Seller {
       changed,
       tick: () => {
         for (const part of [this.#standing, this.#collecting, this.#deliveries, this.#recalls]) part.tick();
+        presence?.tick();
       },
       ended: () => {
         this.#collecting.abort();
         changed();
       },
     });
+    const presence = options.watchesPlatform ? new Presence(member) : null;
     [this.#member, this.#onChange] = [member, options.onChange];
     this.#standing = new Standing(member, judge, changed);
     this.#books = new Books(member.memory, changed);

@@ -4,15 +4,17 @@ import { SCOPE } from "./scope.ts";
 
 const ENTRIES = "entries";
 const OWNER = "page/owner";
+const FORMAT = 1; // This is the database's version. A browser refuses to open one that is newer.
 
 export class PhoneStore implements Store {
   readonly data = new Map<string, unknown>();
   readonly #database: IDBDatabase;
   readonly #owner = crypto.randomUUID();
+  #hasFailed = false; // A later write could rest on the one that was lost.
 
   /** Loads the store, and makes this tab the only one that can write to it. */
   static async open(): Promise<PhoneStore> {
-    const opening = indexedDB.open(SCOPE);
+    const opening = indexedDB.open(SCOPE, FORMAT);
     opening.onupgradeneeded = () => opening.result.createObjectStore(ENTRIES);
     const store = new PhoneStore(await resultOf(opening));
     await store.#load();
@@ -34,7 +36,7 @@ export class PhoneStore implements Store {
       // A frozen tab may wake and write before it hears that another has taken over.
       const owner = entries.get(OWNER);
       owner.onsuccess = () => {
-        if (owner.result !== this.#owner) return entries.transaction.abort();
+        if (owner.result !== this.#owner || this.#hasFailed) return entries.transaction.abort();
         for (const [key, value] of Object.entries(copy)) {
           if (value === undefined) entries.delete(key);
           else entries.put(value, key);
@@ -68,7 +70,10 @@ export class PhoneStore implements Store {
     return new Promise((resolve, reject) => {
       const transaction = this.#database.transaction(ENTRIES, "readwrite", { durability: "strict" });
       transaction.oncomplete = () => resolve();
-      transaction.onabort = () => reject(transaction.error ?? new Error("another tab has taken the store"));
+      transaction.onabort = () => {
+        this.#hasFailed = true;
+        reject(transaction.error ?? new Error("another tab has taken the store"));
+      };
       work(transaction.objectStore(ENTRIES));
     });
   }

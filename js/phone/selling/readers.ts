@@ -9,7 +9,8 @@ interface Reader {
   sensor: Sensor;
   /** Has the browser ask for permission. Nothing that it reads is kept. */
   allow(): Promise<void>;
-  read(settings: { precisionM: number }, signal: AbortSignal): Promise<Datum>;
+  /** The settings may change while it reads. */
+  read(settings: () => { precisionM: number }, signal: AbortSignal): Promise<Datum>;
 }
 
 export const READERS: { [kind in Kind]?: Reader } = {
@@ -21,6 +22,6 @@ export const READERS: { [kind in Kind]?: Reader } = {
   position: {
     sensor: "geolocation",
     allow: allowLocation,
-    read: async ({ precisionM }) => positionDatum(await position(precisionM)),
+    read: async (settings) => positionDatum(await position(() => settings().precisionM)),
   },
 };

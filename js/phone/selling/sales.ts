@@ -4,13 +4,15 @@ import type { Datum } from "./datum.ts";
 import type { Doable, Kind } from "./order.ts";
 import type { Shelf } from "./shelf.ts";
 
-const KEPT = 100;
+const KEPT = 300;
 
 export type Fate = "unsent" | "receipted" | "unpaid";
 
 export interface Sale extends Omit<Datum, "value"> {
   /** The delivery's id. */
   id: number;
+  /** It counts sales, since the phone's clock may be set back. */
+  number: number;
   time: number;
   buyer: string;
   kind: Kind;
@@ -31,7 +33,7 @@ export class Sales {
 
   /** Newest first. */
   all(): Sale[] {
-    return this.#shelf.values().sort((a, b) => b.time - a.time);
+    return this.#shelf.values().sort((a, b) => b.number - a.number);
   }
 
   get(id: number): Sale | undefined {
@@ -40,8 +42,9 @@ export class Sales {
 
   add(id: number, { buyer, name, text, price }: Doable, { value: _, ...shown }: Datum): void {
     this.#beingStored.add(id);
-    this.#shelf.set(String(id), { id, time: Date.now(), buyer, kind: name, text, price, ...shown });
-    for (const old of this.all().slice(KEPT)) this.#shelf.delete(String(old.id));
+    const number = (this.all().at(0)?.number ?? 0) + 1;
+    this.#shelf.set(String(id), { id, number, time: Date.now(), buyer, kind: name, text, price, ...shown });
+    for (const old of this.all().slice(KEPT)) if (this.fate(old.id) !== "unsent") this.#shelf.delete(String(old.id));
   }
 
   /** Whether the seller has this delivery in its own store, or a receipt for it. */

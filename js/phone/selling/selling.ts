@@ -24,11 +24,11 @@ export type Note = { text: string; isProblem: boolean };
 
 /** `order` is as the person saw it, and its price is the least that they have accepted. */
 type Consent = { order: Doable; readAt: number };
-/** It has a `deliveryId` from when it is matched until the seller has stored it. */
-type Answer = { subject: string; datum: Datum; deliveryId?: number };
+/** It is kept until its receipt. It has a `deliveryId` while it is being sent, and is `returned` if that fails. */
+type Answer = { subject: string; datum: Datum; deliveryId?: number; returned?: boolean };
 
 export type State =
-  | { is: "off" | "asking" | "paused" | "cheap" | "reading" | "unanswered" | "offered" }
+  | { is: "off" | "asking" | "paused" | "cheap" | "reading" | "unanswered" | "offered" | "sending" | "returned" }
   | { is: "resting"; until: number };
 
 export class Selling {
@@ -59,6 +59,7 @@ export class Selling {
       keys: membership.keys,
       broker: membership.broker,
       store,
+      watchesPlatform: true,
       wishes: this.#wishes(),
       collect: (task, signal, id) => this.#collect(task, signal, id),
       onChange: () => this.#sellerChanged(),
@@ -80,7 +81,7 @@ export class Selling {
     return [...this.#listed.values(), ...agreed.filter(({ subject }) => !this.#listed.has(subject))];
   }
 
-  /** The photo or answer that waits to be sold. */
+  /** The photo or answer that is not being sent. */
   answer(subject: string): Datum | undefined {
     const answer = this.#answers.get(subject);
     return answer?.deliveryId === undefined ? answer?.datum : undefined;
@@ -89,10 +90,13 @@ export class Selling {
   state({ subject, name, price }: Order): State {
     const consent = this.#consents.get(subject);
     if (!consent) return { is: this.#asking.has(subject) ? "asking" : "off" };
+    const answer = this.#answers.get(subject);
+    if (answer?.deliveryId !== undefined) return { is: "sending" };
+    if (answer?.returned) return { is: "returned" };
     const { paused, minPrice, everyS } = this.settings;
     if (price < minPrice) return { is: "cheap" };
     if (paused || this.stop) return { is: "paused" };
-    if (!Object.hasOwn(READERS, name)) return { is: this.answer(subject) ? "offered" : "unanswered" };
+    if (!Object.hasOwn(READERS, name)) return { is: answer ? "offered" : "unanswered" };
     if (document.hidden) return { is: "paused" };
     if (this.#reading.has(subject)) return { is: "reading" };
     const [now, until] = [Date.now(), consent.readAt + 1000 * everyS];
@@ -205,7 +209,7 @@ export class Selling {
     this.notes.delete(subject);
     this.#refresh();
     try {
-      const datum = await reader.read(this.settings, signal);
+      const datum = await reader.read(() => this.settings, signal);
       signal.throwIfAborted();
       return datum;
     } catch (error) {
@@ -229,9 +233,11 @@ export class Selling {
     if (this.#closed.signal.aborted) return;
     this.#listed = new Map(this.seller.listings.map(readOrder).map((order) => [order.subject, order]));
     this.sales.update();
-    for (const { subject, deliveryId } of this.#answers.values()) {
-      if (deliveryId === undefined || !this.sales.isStored(deliveryId)) continue;
-      this.switchOff(subject, { text: "The buyer picked you. You will find it under Sent.", isProblem: false });
+    for (const { subject, datum, deliveryId } of this.#answers.values()) {
+      const fate = deliveryId === undefined ? null : this.sales.fate(deliveryId);
+      if (fate === "unpaid") this.#answers.set(subject, { subject, datum, returned: true });
+      if (fate === "receipted")
+        this.switchOff(subject, { text: "Sold. You will find it under Sent.", isProblem: false });
     }
     for (const { order } of this.#consents.values()) {
       if ((this.#listed.get(order.subject) ?? order).price >= order.price) continue;

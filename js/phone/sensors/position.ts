@@ -12,9 +12,12 @@ export async function allowLocation(): Promise<void> {
   await locate({ maximumAge: Number.POSITIVE_INFINITY });
 }
 
-export async function position(precisionM: number): Promise<Position> {
-  const { latitude, longitude } = await locate({ maximumAge: FRESH_MS, enableHighAccuracy: precisionM < GPS_BELOW_M });
-  return cellCentre(latitude, longitude, precisionM);
+export async function position(precisionM: () => number): Promise<Position> {
+  const { latitude, longitude } = await locate({
+    maximumAge: FRESH_MS,
+    enableHighAccuracy: precisionM() < GPS_BELOW_M,
+  });
+  return cellCentre(latitude, longitude, precisionM());
 }
 
 /**

@@ -41,6 +41,10 @@ export const SITUATIONS = {
     text: "Browsers keep their sensors from pages without HTTPS. Ask whoever invited you for a link that starts with https://.",
   },
   oldBrowser: { title: "This browser is too old", text: "Update it, or open your link in another browser." },
+  newerStore: {
+    title: "This page is out of date",
+    text: "A newer version of it has run on this phone. Nothing is lost. Try again when you are online.",
+  },
   noStorage: {
     title: "This page cannot store anything",
     text: "It must keep your keys and receipts on this phone. Allow cookies and site data for it, or free some space.",

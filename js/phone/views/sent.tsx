@@ -45,7 +45,7 @@ export function Sent({ selling }: { selling: Selling }) {
 }
 
 function SaleRow({ sale, fate }: { sale: Sale; fate: Fate }) {
-  const words = { receipted: `+${amount(sale.price)}`, unsent: "Unsent", unpaid: "No receipt" };
+  const words = { receipted: `+${amount(sale.price)}`, unsent: "Unsent", unpaid: "Not sold" };
   return (
     <li>
       {sale.thumbnail && <img class="thumbnail" src={sale.thumbnail} alt="What you sent" />}

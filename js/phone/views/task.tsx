@@ -39,7 +39,7 @@ export function TaskCard({ selling, order }: Props) {
       <p id={`${id}-sends`} class="hint">
         {whatItSends({ selling, order })}
       </p>
-      <p class="progress">{progress(state, { selling, order })}</p>
+      <p class={state.is === "returned" ? "problem" : "progress"}>{progress(state, { selling, order })}</p>
       {isOn && <Doing selling={selling} order={order} textId={`${id}-text`} />}
       <p class={note?.isProblem ? "problem" : "progress"} aria-live="polite">
         {note?.text}
@@ -63,6 +63,8 @@ function progress(state: State, { selling, order }: Props): string {
   if (state.is === "asking") return "Waiting for your browser's permission…";
   if (state.is === "cheap") return "Held back: it pays less than your minimum price.";
   if (state.is === "paused") return "Paused.";
+  if (state.is === "sending") return "The buyer picked you. Sending; keep this page open.";
+  if (state.is === "returned") return "It did not reach the buyer in time, so it was not sold. You can offer it again.";
   if (state.is === "reading") return "Reading now…";
   if (selling.seller.status !== "joined") return "Waiting for the market to be in reach.";
   if (!selling.isListed(order.subject)) return "The buyer is not asking for this just now.";
@@ -73,8 +75,12 @@ function progress(state: State, { selling, order }: Props): string {
 /** The part that the person does. */
 function Doing({ selling, order, textId }: Props & { textId: string }) {
   const { subject, name, choices } = order;
-  const answer = selling.answer(subject);
-  if (answer) return <Ready answer={answer} onTakeBack={() => selling.takeBack(subject)} />;
+  const [answer, state] = [selling.answer(subject), selling.state(order)];
+  if (state.is === "sending") return null;
+  if (answer) {
+    const onOffer = state.is === "returned" ? () => selling.offer(order, answer) : null;
+    return <Ready answer={answer} onOffer={onOffer} onTakeBack={() => selling.takeBack(subject)} />;
+  }
   if (name === "question") {
     return <Question choices={choices} textId={textId} onAnswer={(text) => selling.offer(order, answerDatum(text))} />;
   }
@@ -87,11 +93,16 @@ function Doing({ selling, order, textId }: Props & { textId: string }) {
   );
 }
 
-function Ready({ answer, onTakeBack }: { answer: Datum; onTakeBack(): void }) {
+function Ready({ answer, onOffer, onTakeBack }: { answer: Datum; onOffer: (() => void) | null; onTakeBack(): void }) {
   return (
     <Block class="ready">
       {answer.thumbnail && <img class="thumbnail" src={answer.thumbnail} alt="What you are offering" />}
       <Passage class="value" text={answer.summary} />
+      {onOffer && (
+        <button type="button" class="primary" onClick={onOffer}>
+          Offer again
+        </button>
+      )}
       <button type="button" onClick={onTakeBack}>
         Take back
       </button>

@@ -35,7 +35,7 @@ export function Welcome({ terms, ...naming }: Props) {
           {Object.entries(terms.settings.where ?? {}).map(([param, values]) => (
             <>
               <dt>
-                Only tasks whose <Quoted text={param} /> is
+                If a task names a <Quoted text={param} />, it must be
               </dt>
               <dd>
                 <Quoted text={values.join(" or ")} />
