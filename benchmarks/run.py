@@ -39,6 +39,7 @@ CASES = {
 LONG_CASES = {
     "crowd": crowd.manager_load,
     "sellers": trading.crowd,
+    "failover": trading.failover,
     "links": links.slow_links,
     "idle": links.idle,
     "bystander": links.in_a_market,

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness import new_site, process, running, set_pace
@@ -88,13 +88,47 @@ async def _buy_from_the_crowd(
     return (last - first) / (began_at[last] - began_at[first]), deliveries / (last - first)
 
 
-def crowd() -> None:
+@contextlib.contextmanager
+def _the_crowd(site: Site, bench: Bench) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Each seller serves one district, so nearly all that a task ranks above its match turn it down."""
+    for district in range(DISTRICTS):
+        bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, where={"district": [district]})
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(_sellers(bench.paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
+
+
+def failover() -> None:
+    async def kill_while_buying(leader: subprocess.Popen[bytes]) -> None:
+        await _joined(site, CROWD)
+        arrivals = []
+
+        async def buy(buyer: Buyer) -> None:
+            async for _ in buyer.buy(*(Task("reading", {"district": n}) for n in range(DISTRICTS)), score=judge):
+                arrivals.append(time.perf_counter())
+
+        async with Buyer(bench.enroll("buyer", 1)[0]) as buyer:
+            buying = asyncio.create_task(buy(buyer))
+            await asyncio.sleep(10)
+            leader.kill()
+            killed_at = time.perf_counter()
+            await _joined(site, CROWD)
+            joined_s = time.perf_counter() - killed_at
+            await asyncio.sleep(3)
+            buying.cancel()
+        resumed_s = next(at for at in arrivals if at > killed_at + 1) - killed_at
+        print(f"{CROWD:,} sellers: deliveries resume {resumed_s:.1f} s after the kill; all rejoin in {joined_s:.0f} s")
+
+    with new_site() as site:
+        set_pace(site, 1)
+        [standby], bench = site.enroll_standbys("platform", ["spare"]), Bench(site)
+        with running(site.path("platform")) as leader, _the_crowd(site, bench), running(standby):
+            asyncio.run(kill_while_buying(leader))
+
+
+def crowd() -> None:
     with new_site() as site, contextlib.ExitStack() as stack:
         bench, platform = Bench(site), site.path("platform")
-        for district in range(DISTRICTS):
-            bench.enroll("seller", CROWD // DISTRICTS, collectors=COLLECTORS, where={"district": [district]})
-        sellers = [stack.enter_context(_sellers(bench.paths[n::CROWD_PROCESSES])) for n in range(CROWD_PROCESSES)]
+        sellers = stack.enter_context(_the_crowd(site, bench))
         for case, interval_s, sleepers in (("flat out", 0, []), ("paced", 1, []), ("paced, 30% asleep", 1, sellers)):
             set_pace(site, interval_s)
             with running(platform):

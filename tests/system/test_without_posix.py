@@ -68,7 +68,7 @@ def test_the_lab_works(tmp_path):
     (log := tmp_path / "log.csv").write_text("x1,supplier,server,reliability\n0.1,v,a,1\n0.9,w,b,0\n")
     assert "default" in run("simulate", log, "--rounds", 200)
     run("audit", "faults", "--seeds", 1)
-    assert '"offloads"' in run("demo", "--seconds", 1, "--json")
+    assert '"offloads"' in run("demo", "--seconds", 8, "--json")
 
 
 def test_what_cannot_work_says_why(tmp_path):

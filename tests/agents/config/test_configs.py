@@ -54,7 +54,7 @@ def test_each_example_works_with_every_line_uncommented_and_shows_every_key(site
         ("device", "epsilon = 2.0", 'epsilon = "2"', "epsilon: it must be a valid number, without quotes"),
         ("device", "epsilon = 2.0", "epsilon = 2,5", "not valid TOML"),
         ("device", "#context = [0.2, 0.7]", "context = [0.2, 7]", "x2 is out of range"),
-        ("device", '"cells" = 16', '"cells" = 17', "272 cells"),
+        ("device", "cells = 16", "cells = 17", "272 cells"),
         ("device", "[identity]", "[identity]\npsi = 1", "identity.psi: this key belongs at the top"),
         ("device", "format = 1", "format = 2", "upgrade hushmatch"),
         ("device", "127.0.0.1", "example.org", "not encrypted"),

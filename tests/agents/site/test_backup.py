@@ -14,6 +14,7 @@ from hushmatch.agents.config.file import load_config
 from hushmatch.agents.runtime.store import Store
 from hushmatch.agents.site import Site, backup_file
 from hushmatch.agents.site.backup import back_up
+from hushmatch.agents.site.broker import PORTAL_LOGIN
 from hushmatch.agents.site.restore import restore
 from hushmatch.broker import certificates
 from hushmatch.protocol.identity import Revocations
@@ -325,4 +326,4 @@ def test_rabbitmq_files_follow_the_site_to_its_new_path(site, tmp_path):
     node = tmp_path / "new/rabbitmq/node1"
     assert f"{node}/ca.crt" in (node / "rabbitmq.conf").read_text()
     users = [user["name"] for user in json.loads((node / "definitions.json").read_text())["users"]]
-    assert users == [agent.user for agent in site.register()]
+    assert users == [*(agent.user for agent in site.register()), PORTAL_LOGIN]
