@@ -47,7 +47,11 @@ def fleet() -> None:
 
     async def measure(site: Site) -> None:
         port, rates = site.config.broker.addresses[0].port, defaultdict(list)
+        # mango's clients use select(), which takes only descriptors below 1,024, so some are kept for them.
+        kept = [os.open(os.devnull, os.O_RDONLY) for _ in range(600)]
         async with Bench(site).offloading(100) as devices:
+            for descriptor in kept:
+                os.close(descriptor)
             sides = {
                 "hushmatch": lambda: contextlib.nullcontext(list(map(one_offload, devices))),
                 "mango": lambda: mango_devices(port, 100),

@@ -98,7 +98,7 @@ def _the_crowd(site: Site, bench: Bench) -> Iterator[list[subprocess.Popen[bytes
 
 
 def failover() -> None:
-    async def kill_while_buying(leader: subprocess.Popen[bytes]) -> None:
+    async def kill_while_buying(platforms: dict[str, subprocess.Popen[bytes]]) -> None:
         await _joined(site, CROWD)
         arrivals = []
 
@@ -109,7 +109,8 @@ def failover() -> None:
         async with Buyer(bench.enroll("buyer", 1)[0]) as buyer:
             buying = asyncio.create_task(buy(buyer))
             await asyncio.sleep(10)
-            leader.kill()
+            async with inquirer(load_config(site.path("operator"))) as operator:
+                platforms[(await operator.ask())["platform"]["leader"]].kill()
             killed_at = time.perf_counter()
             await _joined(site, CROWD)
             joined_s = time.perf_counter() - killed_at
@@ -121,8 +122,8 @@ def failover() -> None:
     with new_site() as site:
         set_pace(site, 1)
         [standby], bench = site.enroll_standbys("platform", ["spare"]), Bench(site)
-        with running(site.path("platform")) as leader, _the_crowd(site, bench), running(standby):
-            asyncio.run(kill_while_buying(leader))
+        with running(site.path("platform")) as first, running(standby) as spare, _the_crowd(site, bench):
+            asyncio.run(kill_while_buying({"platform": first, "spare": spare}))
 
 
 def crowd() -> None:
