@@ -14,7 +14,7 @@ from hushmatch.agents.site.enrolment import set_aside
 from hushmatch.agents.site.invitations import Invitation, Invitations
 from hushmatch.agents.site.key_request import KeyRequest, encode
 from hushmatch.agents.site.names import RESERVED_NAMES
-from hushmatch.agents.site.register import Enrolled
+from hushmatch.agents.site.register import Enrolled, taken_names
 from hushmatch.agents.site.site import Site
 from hushmatch.broker import certificates
 from hushmatch.protocol.errors import Violation
@@ -42,7 +42,8 @@ def answer(site: Site, application: Application) -> Answer:
         return offer.model_copy(update={"credential": enrolment.credential(agent, keys)})
     with site.changing() as agents:
         if not (agent := _judge(_invitation(site, application), application, agents)):
-            agents.append(agent := enrolment.line(invitation.role, applicant.name, invitation.zone, keys))
+            agent = enrolment.line(invitation.role, applicant.name, invitation.zone, keys, site.broker.shared_login())
+            agents.append(agent)
             agent.invitation, agent.application = invitation.key, _fingerprint(application)
             agent.browser = not applicant.tls_key
             set_aside(site.path(agent.name))
@@ -83,8 +84,7 @@ def _require_free(applicant: Applicant, invitation: Invitation, agents: Sequence
     if encode(applicant.sign_key) in {agent.sign_key for agent in agents}:
         raise Refused("name", "these keys have been enrolled before, and cannot be again")
     # Receipts and ratings go by name, so only a link that is meant for one agent can hand a revoked name on.
-    holders = (agent for agent in agents if invitation.uses > 1 or not agent.revoked)
-    if name.lower() in {*RESERVED_NAMES, *(held.lower() for a in holders for held in (a.file, *a.standbys))}:
+    if name.lower() in {*RESERVED_NAMES, *taken_names(agents, revoked_too=invitation.uses > 1)}:
         raise Refused("name", f"the name {name} is taken; choose another")
 
 

@@ -69,9 +69,9 @@ class Enrolment:
             write_private(path, text, sync=False)
         return list(texts)
 
-    def line(self, role: Role, name: str, zone: str, keys: KeyRequest, known_as: str | None = None) -> Enrolled:
+    def line(self, role: Role, name: str, zone: str, keys: KeyRequest, known_as: str | None) -> Enrolled:
         """A newcomer's line for the register."""
-        user = known_as or self._broker.shared_login() or login_of(name, keys.sign_key)
+        user = known_as or login_of(name, keys.sign_key)
         fields = {"file": file_name(name, zone), "zone": zone, "role": role, "name": name, "user": user}
         return check(Enrolled, fields | {"sign_key": encode(keys.sign_key), "tls_key": keys.tls_key}, self._folder)
 

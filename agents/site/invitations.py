@@ -14,12 +14,12 @@ from hushmatch.agents.site.names import MAIN_ZONE, require_role, require_zone
 from hushmatch.agents.site.site import Site
 from hushmatch.agents.site.templates import require_valid
 from hushmatch.broker.files import write_private
+from hushmatch.mechanisms.budget import DAY_S
 from hushmatch.protocol.joining import SECRET_BYTES, Link, Table
 from hushmatch.protocol.topics import COORDINATOR
 from hushmatch.protocol.values import Role
 
 INVITATIONS = "invitations.json"
-DAY_S = 86400
 MAX_USES, MAX_EXPIRES_S = 100_000, 3650 * DAY_S
 KEPT_AFTER_EXPIRY = timedelta(days=90)
 CARRIED_SETTINGS = "where", "direct", "psi"  # None of these names code, or sets how much ε is spent.

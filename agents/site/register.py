@@ -56,9 +56,10 @@ def write_register(site: Path, agents: list[Enrolled]) -> None:
     write_private(site / "register.json", Register(agents=agents).model_dump_json(indent=1))
 
 
-def taken_names(agents: Iterable[Enrolled]) -> set[str]:
+def taken_names(agents: Iterable[Enrolled], revoked_too: bool = False) -> set[str]:
     """In lower case, since some file systems tell no other from it."""
-    return {name.lower() for agent in agents if not agent.revoked for name in (agent.file, *agent.standbys)}
+    holders = (agent for agent in agents if revoked_too or not agent.revoked)
+    return {name.lower() for agent in holders for name in (agent.file, *agent.standbys)}
 
 
 def merged(backed_up: Sequence[Enrolled], present: Sequence[Enrolled]) -> list[Enrolled]:

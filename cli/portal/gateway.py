@@ -86,7 +86,7 @@ class Gateway:
         finally:
             if self._connected.get(agent.sign_key) is carrier:
                 del self._connected[agent.sign_key]
-        return 0 if carrier.was_accepted else SERVER_UNAVAILABLE
+        return 0 if carrier.accepted.is_set() else SERVER_UNAVAILABLE
 
 
 class _Carrier:
@@ -94,11 +94,11 @@ class _Carrier:
 
     def __init__(self, client: MqttSocket, link: MqttLink, topics: Topics, addresses: int) -> None:
         self._tries_left = addresses
-        self.over, self.was_accepted = asyncio.Event(), False
+        self.over, self.accepted = asyncio.Event(), asyncio.Event()
         self.on_message = client.deliver
         self._client, self._link, self._topics = client, link, topics
         self._may_write = re.compile(re.escape(topics.publications).replace(r"\+", r"[\w-]{1,64}"), re.ASCII).fullmatch
-        self._up, self._has_left = asyncio.Event(), False
+        self._has_left = False
 
     async def run(self, connect: ConnectPacket) -> None:
         will = self._topics.will if connect.will_flag else ""
@@ -118,17 +118,16 @@ class _Carrier:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def on_link_up(self) -> None:
-        self.was_accepted = True
         self._client.send(ConnackPacket.build(0, CONNECTION_ACCEPTED))
-        self._up.set()
+        self.accepted.set()
 
     def on_link_down(self, cause: str) -> None:
         self._tries_left -= 1
-        if self.was_accepted or not self._tries_left:
+        if self.accepted.is_set() or not self._tries_left:
             self.over.set()
 
     async def _read(self, silence_s: float) -> None:
-        await self._up.wait()
+        await self.accepted.wait()
         while True:
             match packet := await self._client.next_packet(limits.MAX_MESSAGE_BYTES, silence_s):
                 case PublishPacket() if not packet.qos:
